@@ -1,0 +1,140 @@
+"""The public data sets that benchmarks and acceptance tests use, each with its study.
+
+They are not part of the repository. `KINHASH_DATA` names their folder.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kinhash_protocol.study import Study
+
+FOLDER = Path(os.environ.get("KINHASH_DATA", Path(__file__).parents[2] / "shared" / "data"))
+HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
+BOOLEAN = {"type": "boolean"}
+
+
+def number(low: float, high: float, **more: object) -> dict:
+    return {"type": "number", "range": [low, high], "out_of_range": "missing", **more}
+
+
+def ordinal(*levels: object) -> dict:
+    return {"type": "ordinal", "levels": list(levels)}
+
+
+def category(*levels: object) -> dict:
+    return {"type": "category", "levels": list(levels)}
+
+
+def heart() -> tuple[Study, pd.DataFrame]:
+    """Has a `site` column: the real hospital."""
+    parts = [
+        pd.read_csv(FOLDER / "heart" / f"{name}.csv", na_values="?").assign(site=name) for name in HOSPITALS
+    ]
+    table = pd.concat(parts, ignore_index=True)
+    table["num"] = (table["num"] > 0).astype(int)
+    columns = {
+        "age": number(18, 100), "sex": BOOLEAN, "cp": category(1, 2, 3, 4), "trestbps": number(60, 250),
+        "chol": number(50, 700), "fbs": BOOLEAN, "restecg": category(0, 1, 2), "thalach": number(40, 220),
+        "exang": BOOLEAN, "oldpeak": number(-3, 7), "slope": ordinal(1, 2, 3), "ca": ordinal(0, 1, 2, 3),
+        "thal": category(3, 6, 7), "num": BOOLEAN,
+    }  # fmt: skip
+    study, tidy = _table("heart", table, columns)
+    return study, tidy.assign(site=table["site"])
+
+
+def bfi() -> tuple[Study, pd.DataFrame]:
+    columns = {f"{trait}{item}": ordinal(1, 2, 3, 4, 5, 6) for trait in "ACENO" for item in range(1, 6)}
+    columns |= {"gender": category(1, 2), "education": ordinal(1, 2, 3, 4, 5), "age": number(0, 100)}
+    return _table("bfi", pd.read_csv(FOLDER / "bfi.csv"), columns)
+
+
+def body() -> tuple[Study, pd.DataFrame]:
+    columns = {
+        "age": number(18, 100), "gender": category("F", "M"), "height_cm": number(120, 220),
+        "weight_kg": number(25, 200), "body fat_%": number(2, 80), "diastolic": number(30, 160),
+        "systolic": number(60, 250), "gripForce": number(0, 100), "sit and bend forward_cm": number(-30, 50),
+        "sit-ups counts": number(0, 100), "broad jump_cm": number(0, 350), "class": ordinal("D", "C", "B", "A"),
+    }  # fmt: skip
+    return _table("body", pd.read_csv(FOLDER / "body.csv"), columns)
+
+
+def nhanes() -> tuple[Study, pd.DataFrame]:
+    answer = category("No", "Yes")
+    columns = {
+        "Age": number(0, 100), "Gender": category("female", "male"), "Poverty": number(0, 5),
+        "Weight": number(2, 250), "Height": number(70, 220), "BMI": number(10, 90), "Pulse": number(30, 200),
+        "BPSysAve": number(60, 250), "BPDiaAve": number(0, 150), "DirectChol": number(0, 5),
+        "TotChol": number(1, 15), "SleepHrsNight": number(1, 14), "DaysPhysHlthBad": number(0, 30),
+        "DaysMentHlthBad": number(0, 30), "Diabetes": answer, "PhysActive": answer, "SleepTrouble": answer,
+        "Smoke100": answer, "HealthGen": ordinal("Poor", "Fair", "Good", "Vgood", "Excellent"),
+    }  # fmt: skip
+    return _table("nhanes", pd.read_csv(FOLDER / "nhanes.csv.gz", usecols=list(columns)), columns)
+
+
+def cardio() -> tuple[Study, pd.DataFrame]:
+    columns = {
+        "age": number(7_000, 30_000, unit="days"), "gender": category(1, 2), "height": number(120, 220),
+        "weight": number(30, 200), "sbp": number(60, 250), "dbp": number(30, 160),
+        "cholesterol": ordinal(1, 2, 3), "gluc": ordinal(1, 2, 3), "smoke": BOOLEAN, "alco": BOOLEAN,
+        "active": BOOLEAN, "cardio": BOOLEAN,
+    }  # fmt: skip
+    return _table("cardio", pd.read_csv(FOLDER / "cardio.csv.gz", sep=";"), columns)
+
+
+def movielens() -> tuple[Study, pd.DataFrame]:
+    return _items("movielens", "movielens-1m.csv.gz", ordinal(1, 2, 3, 4, 5))
+
+
+def wsdream_sample() -> tuple[Study, pd.DataFrame]:
+    return _items("wsdream-sample", "wsdream1-sample.csv.gz", number(0, 20, scale="log"))
+
+
+def wsdream_slot() -> tuple[Study, pd.DataFrame]:
+    return _items("wsdream-slot", "wsdream2-slot0.csv.gz", number(0, 20, scale="log"))
+
+
+TABLES: dict[str, Callable[[], tuple[Study, pd.DataFrame]]] = {
+    "heart": heart, "bfi": bfi, "body": body, "nhanes": nhanes, "cardio": cardio,
+}  # fmt: skip
+
+
+def split(study: Study, table: pd.DataFrame, sites: int = 4, seed: int = 0) -> dict[str, pd.DataFrame]:
+    """Deal people out to sites at random, unless the table names their real site."""
+    if "site" in table:
+        return {str(name): part.drop(columns="site") for name, part in table.groupby("site")}
+    person, people = pd.factorize(table[study.id])
+    site = np.random.default_rng(seed).permutation(len(people))[person] % sites
+    return {f"site{number + 1}": table[site == number] for number in range(sites)}
+
+
+def cells_of(study: Study, table: pd.DataFrame) -> np.ndarray:
+    """A tidy table as coded cells, for the pooled peers and for the truth."""
+    coded = [
+        table[name].map({choice: code for code, choice in enumerate(column.levels)})
+        if column.levels
+        else table[name]
+        for name, column in study.columns.items()
+    ]
+    return np.column_stack(coded).astype(np.float64)
+
+
+def _table(name: str, table: pd.DataFrame, columns: dict[str, dict]) -> tuple[Study, pd.DataFrame]:
+    """The study's columns with an id, and entry errors blanked so that every tool sees the same values."""
+    study = Study.from_mapping({"name": name, "id": "id", "columns": columns}, name)
+    tidy = table[list(columns)].copy()
+    for heading, column in study.columns.items():
+        if column.range:
+            tidy[heading] = tidy[heading].where(tidy[heading].between(*column.range))
+    tidy.insert(0, "id", [f"p{row}" for row in range(len(tidy))])
+    return study, tidy
+
+
+def _items(name: str, file: str, kind: dict) -> tuple[Study, pd.DataFrame]:
+    table = pd.read_csv(FOLDER / file)
+    person, item, value = table.columns
+    items = {"item": item, "value": value, "names": sorted(table[item].unique().tolist()), **kind}
+    return Study.from_mapping({"name": name, "id": person, "items": items}, name), table

@@ -1,0 +1,1 @@
+"""The coordinator: enrols sites, keeps studies, merges their tables and routes queries."""

@@ -1,0 +1,1 @@
+"""A hospital's node: holds its records and keys, builds, asks and answers."""

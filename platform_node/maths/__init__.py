@@ -1,0 +1,1 @@
+"""Hashing, private sums and models, as functions over arrays. No I/O."""

@@ -1,0 +1,30 @@
+"""Every error that a user can cause or meet. A message gives the cause and the remedy."""
+
+
+class KinhashError(Exception):
+    """The base of every error that Kinhash raises on purpose."""
+
+
+class StudyError(KinhashError):
+    """A study, mapping or policy file is wrong, or a request does not fit the study."""
+
+
+class DataError(KinhashError):
+    """A record or an export is wrong. The message may quote a value, so it never leaves the site."""
+
+
+class NotFoundError(KinhashError):
+    """No such study, site, record or reference."""
+
+
+class RefusedError(KinhashError):
+    """A check of identity, approval, policy, budget or size said no. Trying again will not help."""
+
+
+class UnavailableError(KinhashError):
+    """A node, the coordinator or a build is not there yet. Trying again may help."""
+
+
+def by_name(name: str) -> type[KinhashError]:
+    """The class of an error that was raised in another process."""
+    return next((kind for kind in KinhashError.__subclasses__() if kind.__name__ == name), KinhashError)
