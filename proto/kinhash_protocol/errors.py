@@ -28,3 +28,11 @@ class UnavailableError(KinhashError):
 def by_name(name: str) -> type[KinhashError]:
     """The class of an error that was raised in another process."""
     return next((kind for kind in KinhashError.__subclasses__() if kind.__name__ == name), KinhashError)
+
+
+def describe_fault(error: BaseException) -> str:
+    """An unexpected error's kind and place, for a log. Its text is left out: it could quote a value."""
+    import traceback
+
+    reason = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
+    return f"{type(error).__name__}{reason}\n{''.join(traceback.format_tb(error.__traceback__))}".rstrip()

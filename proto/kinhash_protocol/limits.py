@@ -23,3 +23,27 @@ NEIGHBOURS = 100  # how many records a prediction averages over in the tuned sch
 PROBES = 8_192  # tokens in one query
 CLUSTERS = 20
 SKETCH_BITS = 2_048
+# A site seals its sums over this many closest records, and the coordinator picks one. That finds about the
+# nearest NEIGHBOURS of the whole population in one round trip.
+NEIGHBOUR_STOPS = (3, 8, 15, 25, 35, 50, 70, 100)
+QUERY_SECONDS = 5.0  # sites that have not answered by then are named in the result
+REFERENCE_DAYS = 30
+FILL_CELLS = 500_000_000  # a filled table has no gaps, so it is 4 GB at this size
+
+# The link
+PROTOCOL_VERSIONS = (1,)
+MESSAGE_BYTES = 4 * 2**20  # gRPC's default, which proxies and load balancers expect
+PART_BYTES = 2**18  # small enough that a heartbeat gets past it on a link of 0.5 Mbit/s
+PARTS_IN_FLIGHT = 8  # keeps a link with 50 ms of delay busy
+FRAMES_PER_MESSAGE = 256
+CALLS_IN_FLIGHT = 1_024  # per stream
+QUERIES_IN_FLIGHT = 128  # per asking site; its node queues the rest
+QUEUE_BYTES = 32 * 2**20  # waiting to be sent on one stream
+UPLOAD_BYTES = 512 * 2**20  # about 44 million buckets from one site
+BUILD_MESSAGE_BYTES = 256 * 2**20
+INVITE_BYTES = 32_768
+HEARTBEAT_SECONDS = 2.0
+SILENCE_SECONDS = 7.0  # three missed heartbeats; with redialling, a dead link is replaced within ten
+LOGIN_SECONDS = 5.0
+REDIAL_SECONDS = 1.5  # a site whose stream was cut this recently is waited for, not reported offline
+LOGINS_PER_SECOND = 50  # per network address, in bursts of up to four seconds' worth

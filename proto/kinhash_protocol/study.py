@@ -200,7 +200,7 @@ class Study(Settings):
 
     @property
     def epsilon(self) -> float:
-        """What a build costs: infinite with the noise off, and nothing in the paper scheme, which has no sums."""
+        """What a build costs: infinite with the noise off, and 0 in the paper scheme, which has no sums."""
         if self.hashing.scheme == "paper":
             return 0.0
         return math.inf if self.privacy.epsilon == "none" else self.privacy.epsilon

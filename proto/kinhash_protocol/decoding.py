@@ -1,0 +1,16 @@
+"""Decodes a message that arrived inside another."""
+
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from kinhash_protocol.errors import RefusedError
+
+_Message = TypeVar("_Message", bound=Message)
+
+
+def decode(kind: type[_Message], content: bytes) -> _Message:
+    try:
+        return kind.FromString(content)
+    except DecodeError:
+        raise RefusedError(f"A {kind.__name__} message is malformed.") from None
