@@ -1,0 +1,77 @@
+"""The coordinator's own CA, and the server certificate that it signs and renews."""
+
+import ipaddress
+import secrets
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+_CA_LIFE = timedelta(days=30 * 365)  # every node pins it, so replacing it means inviting everyone again
+_SERVER_LIFE = timedelta(days=90)
+_RENEW_WITHIN = timedelta(days=30)
+_BACKDATE = timedelta(days=2)  # for nodes whose clocks are wrong
+
+
+def new_authority() -> tuple[str, str]:
+    """A certificate and its key, as PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())  # gRPC's TLS does not take Ed25519
+    name = _name(f"Kinhash coordinator CA {secrets.token_hex(4)}")
+    usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    certificate = (
+        _draft(name, name, key, _CA_LIFE)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(usage, critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    return _pem(certificate, key)
+
+
+def new_server_certificate(ca_certificate: str, ca_key: str, host: str) -> tuple[str, str]:
+    authority = x509.load_pem_x509_certificate(ca_certificate.encode())
+    signer = serialization.load_pem_private_key(ca_key.encode(), None)
+    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    try:
+        subject: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        subject = x509.DNSName(host)
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = (
+        _draft(_name("Kinhash coordinator"), authority.subject, key, _SERVER_LIFE)
+        .add_extension(x509.SubjectAlternativeName([subject]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+        .sign(signer, hashes.SHA256())
+    )
+    return _pem(certificate, key)
+
+
+def expiry(certificate: str) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
+
+
+def is_due(certificate: str) -> bool:
+    return expiry(certificate) - datetime.now(UTC) < _RENEW_WITHIN
+
+
+def _name(common: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common)])
+
+
+def _draft(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return x509.CertificateBuilder(
+        issuer, subject, key.public_key(), x509.random_serial_number(), now - _BACKDATE, now + life
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+
+
+def _pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> tuple[str, str]:
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return certificate.public_bytes(pem).decode(), private.decode()

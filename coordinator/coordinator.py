@@ -1,0 +1,159 @@
+"""The coordinator as a whole: what an operator can ask of it, and its gRPC server."""
+
+import asyncio
+import ipaddress
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+from sqlalchemy import Engine
+
+from coordinator import certificates, enrolment, schema, studies
+from coordinator.overview import site_overview, study_overview
+from coordinator.presence import Presence
+from coordinator.registry import Registry
+from coordinator.service import Service
+from coordinator.state import State
+from coordinator.store import Change, Store
+from coordinator.tls import ServerCertificate
+from coordinator.traffic import Traffic
+from kinhash_protocol import limits
+from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError, describe_fault
+from kinhash_protocol.invite import split_address, write_invite
+from kinhash_protocol.study import Study
+from kinhash_protocol.v1.identity_pb2 import Invite
+from kinhash_protocol.v1.service_pb2_grpc import add_CoordinatorServiceServicer_to_server
+
+log = logging.getLogger(__name__)
+
+_SERVER_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or a second coordinator would silently share the port
+    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    ("grpc.max_concurrent_streams", 256),  # a load balancer may put every node on one connection
+    ("grpc.server_handshake_timeout_ms", 10_000),
+    ("grpc.max_connection_idle_ms", 30_000),
+    # Heartbeats notice a frozen node; these pings then free its connection.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+def initialise(engine: Engine, address: str, trusted_ca: str | None, by: str) -> None:
+    """Make the CA. Nodes trust `trusted_ca` (PEM) in its place if given; "" means the public CAs."""
+    split_address(address)
+    store = Store(engine)
+    if store.settings():
+        raise RefusedError("This coordinator is set up already. Start it with `kinhash coordinator serve`.")
+    certificate, key = certificates.new_authority()
+    settings = {"address": address, "ca_certificate": certificate, "ca_key": key}
+    with store.change() as change:
+        for name, value in (
+            settings | {"trusted_ca": certificate if trusted_ca is None else trusted_ca}
+        ).items():
+            change.add(schema.settings, name=name, value=value)
+        change.log(by, "init", detail=address)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Coordinator:
+    def __init__(self, engine: Engine) -> None:
+        self.store = Store(engine)
+        self.settings = self.store.settings()
+        if not self.settings:
+            raise NotFoundError("This coordinator is not set up. Run `kinhash coordinator init` first.")
+        self.address = self.settings["address"]
+        self.registry = Registry(self.store)
+        self.presence = Presence()
+        self.traffic = Traffic()
+        self.certificate: ServerCertificate | None = None  # while serving
+        self._service = Service(self.registry, self.presence, self.traffic)
+
+    async def invite(self, site: str, by: str, hours: float = enrolment.INVITE_HOURS) -> str:
+        secret = await self.registry.apply(enrolment.invite, site, hours, by)
+        trusted = self.settings["trusted_ca"].encode()
+        return write_invite(Invite(address=self.address, trusted_ca=trusted, site=site, secret=secret))
+
+    async def revoke(self, site: str, by: str) -> None:
+        await self.registry.apply(enrolment.revoke, site, by)
+        self.presence.cut(site)
+        self._service.uploads.forget_stale()
+
+    async def add_study(self, study: Study, by: str) -> dict[str, Any]:
+        await self.registry.apply(studies.add, study, by)
+        return self.study(study.name)
+
+    async def amend_study(self, study: Study, by: str) -> dict[str, Any]:
+        await self.registry.apply(studies.amend, study, by)
+        self._service.uploads.forget_stale()
+        return self.study(study.name)
+
+    async def close_study(self, name: str, by: str) -> None:
+        await self.registry.apply(studies.close, name, by)
+        self._service.uploads.forget_stale()
+
+    def study(self, name: str) -> dict[str, Any]:
+        return study_overview(self.registry.state, self.presence, self.registry.state.studies[name])
+
+    def status(self) -> dict[str, Any]:
+        state = self.registry.state
+        return {
+            "address": self.address,
+            "serving": self.certificate is not None,
+            "sites": [site_overview(state, self.presence, site) for site in state.sites.values()],
+            "studies": [self.study(name) for name in state.studies],
+        }
+
+    @asynccontextmanager
+    async def serving(
+        self, listen: str | None = None, tls_files: tuple[Path, Path] | None = None
+    ) -> AsyncIterator[int]:
+        """Serve nodes, and give the port. The default is the address's port, on loopback if its host is."""
+        host, port = split_address(self.address)
+        listen = listen or (self.address if is_loopback(host) else f"[::]:{port}")
+        split_address(listen)
+        certificate = ServerCertificate(self.settings, tls_files)
+        server = grpc.aio.server(options=_SERVER_OPTIONS)
+        add_CoordinatorServiceServicer_to_server(self._service, server)  # type: ignore[arg-type]
+        try:
+            port = server.add_secure_port(listen, certificate.credentials())
+        except RuntimeError:
+            raise UnavailableError(
+                f"Cannot listen on {listen}. Is another program using that port?"
+            ) from None
+        await server.start()
+        self.certificate = certificate
+        upkeep = asyncio.create_task(self._keep_up(certificate))
+        try:
+            yield port
+        finally:
+            upkeep.cancel()
+            for site in list(self.presence.streams):
+                self.presence.cut(site)
+            await server.stop(grace=1)
+            self.certificate = None
+            await self.registry.apply(_note_seen, dict(self.presence.seen))
+
+    async def _keep_up(self, certificate: ServerCertificate) -> None:
+        while True:
+            await asyncio.sleep(60)
+            try:
+                certificate.renew()
+                self._service.uploads.forget_stale()
+                await self.registry.apply(_note_seen, dict(self.presence.seen))
+            except Exception as error:  # such as a full disk; the next minute tries again
+                log.error("%s", describe_fault(error))
+
+
+def _note_seen(state: State, change: Change, seen: dict[str, tuple[str, str]]) -> None:
+    for site, (at, software) in seen.items():
+        change.update(schema.sites, {"name": site}, last_seen=at, software=software)

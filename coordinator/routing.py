@@ -1,0 +1,129 @@
+"""Routes a query: finds its candidates, asks each site, and merges the answers."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coordinator.presence import Presence
+from coordinator.state import Build, State
+from coordinator.traffic import Traffic
+from kinhash_protocol import limits
+from kinhash_protocol.errors import RefusedError, UnavailableError
+from kinhash_protocol.packing import DISTANCE, WORD, unpack
+from kinhash_protocol.study import Study
+from kinhash_protocol.v1 import query_pb2 as pb
+from kinhash_protocol.v1.service_pb2 import Call
+
+_STOPS = np.array([0, *limits.NEIGHBOUR_STOPS])
+_SEALED_QUERY_BYTES = 1_024
+
+
+class Router:
+    def __init__(self, presence: Presence, traffic: Traffic) -> None:
+        self._presence = presence
+        self._traffic = traffic
+        self._in_flight: Counter[str] = Counter()
+
+    async def route(self, state: State, asker: str, ask: pb.Ask) -> pb.Result:
+        if self._in_flight[asker] >= limits.QUERIES_IN_FLIGHT:
+            raise UnavailableError(f"More than {limits.QUERIES_IN_FLIGHT} queries at once from one site.")
+        started = time.monotonic()
+        build = state.build_for(asker, ask.fingerprint)
+        result = pb.Result()
+        candidates = _candidates(build, ask, result)
+        uploads = build.uploads
+        questions = [
+            pb.Question(
+                fingerprint=ask.fingerprint,
+                query_id=ask.query_id,
+                asker=asker,
+                upload=uploads[site],
+                candidates=ranges.tobytes(),
+                sealed=ask.sealed.get(site, b""),
+            )
+            for site, ranges in candidates.items()
+        ]
+        self._in_flight[asker] += 1
+        try:
+            answers = await asyncio.gather(*map(self._ask, candidates, questions))
+        finally:
+            self._in_flight[asker] -= 1
+        _merge(build.manifest.study, ask, dict(zip(candidates, answers, strict=True)), result)
+        absent = [outcome.site for outcome in result.outcomes if outcome.absence]
+        self._traffic.record(build.manifest.study.name, asker, ask.kind, time.monotonic() - started, absent)
+        return result
+
+    async def _ask(self, site: str, question: pb.Question) -> pb.Answer:
+        try:
+            async with asyncio.timeout(limits.QUERY_SECONDS):
+                exchange = await self._presence.reach(site)
+                if not exchange:
+                    return pb.Answer(absence=pb.ABSENCE_OFFLINE)
+                return (await exchange.call(Call(question=question))).answer
+        except TimeoutError:
+            return pb.Answer(absence=pb.ABSENCE_LATE)
+        except UnavailableError:
+            return pb.Answer(absence=pb.ABSENCE_INTERRUPTED)
+        except RefusedError:
+            return pb.Answer(absence=pb.ABSENCE_REFUSED)
+
+
+def _candidates(build: Build, ask: pb.Ask, result: pb.Result) -> dict[str, NDArray[Any]]:
+    if not build.merged:
+        raise UnavailableError("The build is not ready.")
+    study = build.manifest.study
+    paper = study.hashing.scheme == "paper"
+    if len(ask.query_id) != 16 or any(len(sealed) > _SEALED_QUERY_BYTES for sealed in ask.sealed.values()):
+        raise RefusedError("The query is malformed.")
+    if ask.kind == pb.KIND_CLUSTERS and paper:
+        buckets, ranges = build.merged.largest_buckets(ask.k, study.privacy.min_group)
+        result.buckets = buckets.tobytes()
+        return ranges
+    if ask.kind == pb.KIND_NEIGHBOURS or (
+        ask.kind == pb.KIND_SIMILAR and (not paper) <= ask.k <= limits.MATCHES
+    ):
+        # A Sim set is whole or it is wrong, so the paper scheme has no cap on candidates.
+        tokens = unpack(WORD, ask.tokens, most=study.hashing.table_count if paper else limits.PROBES)
+        return build.merged.candidates(tokens, None if paper else study.hashing.candidates)
+    raise RefusedError("This study does not take that kind of query.")
+
+
+def _merge(study: Study, ask: pb.Ask, answers: dict[str, pb.Answer], result: pb.Result) -> None:
+    paper = study.hashing.scheme == "paper"
+    by_stops = ask.kind == pb.KIND_NEIGHBOURS and not paper
+    k = limits.NEIGHBOURS if by_stops else ask.k
+    distances = []
+    room = limits.MESSAGE_BYTES // 2
+    for site, answer in answers.items():
+        outcome = result.outcomes.add(site=site, absence=answer.absence)
+        whole = len(answer.sealed) == (len(limits.NEIGHBOUR_STOPS) if by_stops else 1)
+        whole &= len(answer.distances) % 2 == 0 and len(answer.distances) <= 2 * (k or limits.SIM_SET)
+        # One site's oversized answer must not make the result too large for the asker.
+        whole &= max(map(len, answer.sealed), default=0) <= min(room, limits.FINDINGS_BYTES)
+        if not outcome.absence and not whole:
+            outcome.absence = pb.ABSENCE_REFUSED
+        if not outcome.absence and not by_stops:
+            outcome.sealed = answer.sealed[0]
+            room -= len(outcome.sealed)
+        distances.append(np.frombuffer(b"" if outcome.absence else answer.distances, DISTANCE))
+    owners = np.repeat(np.arange(len(answers), dtype=np.uint8), list(map(len, distances)))
+    everyone = np.concatenate(distances)
+    # Ties are dealt out across sites, so that a site's name does not favour its records.
+    places = np.concatenate([np.arange(len(own)) for own in distances])
+    best = np.lexsort((places, everyone))[: k or None]
+    if by_stops:
+        shares = np.bincount(owners[best], minlength=len(answers))
+        stops = np.abs(shares[:, None] - _STOPS).argmin(axis=1).clip(min=shares > 0)
+        for outcome, answer, stop in zip(result.outcomes, answers.values(), stops, strict=True):
+            if stop:
+                outcome.sealed = answer.sealed[stop - 1]
+    elif ask.kind == pb.KIND_SIMILAR:
+        # The asker gets twentieths: exact distances would let it triangulate a record.
+        unrelated = study.hashing.table_count if paper else limits.SKETCH_BITS // 2
+        twentieths = np.rint(20 * (1 - everyone[best] / unrelated)).clip(0, 20)
+        result.match_sites = owners[best].tobytes()
+        result.similarities = twentieths.astype(np.uint8).tobytes()

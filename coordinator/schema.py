@@ -1,0 +1,74 @@
+"""The coordinator's tables. A change here needs a step in `migrations/`."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+
+# The address, and the certificates with their keys.
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+sites = Table(
+    "sites",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("standing", Text, nullable=False),
+    Column("invite_digest", LargeBinary, nullable=False),
+    Column("invite_expires", Text, nullable=False),
+    Column("member", LargeBinary),
+    Column("last_seen", Text),
+    Column("software", Text),
+)
+
+studies = Table(
+    "studies",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("study_json", Text, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("awaits_sites", Boolean, nullable=False),  # a manifest needs every member's keys
+    Column("closed", Boolean, nullable=False),
+)
+
+builds = Table(
+    "builds",
+    metadata,
+    Column("fingerprint", LargeBinary, primary_key=True),
+    Column("study", Text, nullable=False),
+    Column("manifest", LargeBinary, nullable=False),
+    Column("phase", Integer, nullable=False),
+    Column("since", Text, nullable=False),
+)
+
+memberships = Table(
+    "memberships",
+    metadata,
+    Column("fingerprint", LargeBinary, primary_key=True),
+    Column("site", Text, primary_key=True),
+    Column("approval", LargeBinary),
+    Column("has_left", Boolean, nullable=False),
+    Column("upload", Text),
+    Column("uploaded_at", Text),
+    Column("records", BigInteger),
+    Column("upload_bytes", BigInteger),
+)
+
+upload_parts = Table(
+    "upload_parts",
+    metadata,
+    Column("fingerprint", LargeBinary, primary_key=True),
+    Column("site", Text, primary_key=True),
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    *(Column(name, Text, nullable=False) for name in ("at", "actor", "action", "study", "detail", "digest")),
+)
