@@ -1,0 +1,71 @@
+"""The scikit-learn tools that a user would pick with all the plaintext in one place, and how error is scored.
+
+Each imputer takes features (NaN for gaps), works on standardised columns and answers in the original units.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.preprocessing import StandardScaler
+
+from platform_node.maths.features import Features
+
+
+def knn(features: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+    """KNNImputer with k = 20. It takes time by the square of the records, so `rows` can name a sample."""
+    scaler = StandardScaler().fit(features)
+    standard = scaler.transform(features)
+    imputer = KNNImputer(n_neighbors=20, keep_empty_features=True).fit(standard)
+    return scaler.inverse_transform(imputer.transform(standard[rows]))
+
+
+def iterative(features: np.ndarray, seed: int = 0, **settings: object) -> np.ndarray:
+    """IterativeImputer with its defaults."""
+    scaler = StandardScaler().fit(features)
+    imputer = IterativeImputer(random_state=seed, keep_empty_features=True, **settings)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return scaler.inverse_transform(imputer.fit_transform(scaler.transform(features)))
+
+
+def miss_forest(features: np.ndarray, seed: int = 0) -> np.ndarray:
+    forest = RandomForestRegressor(100, max_features="sqrt", min_samples_leaf=5, random_state=seed)
+    return iterative(features, seed, estimator=forest, max_iter=3)
+
+
+IMPUTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "KNNImputer": knn,
+    "IterativeImputer": iterative,
+    "missForest": miss_forest,
+}
+
+
+def k_means(points: np.ndarray, k: int = 5, seed: int = 0) -> np.ndarray:
+    """Each point's cluster: the best of ten runs."""
+    return KMeans(k, n_init=10, random_state=seed).fit_predict(points)
+
+
+def within_variance(points: np.ndarray, labels: np.ndarray) -> float:
+    """The mean squared distance of a point from the mean of its cluster."""
+    groups = (points[labels == label] for label in np.unique(labels))
+    return float(
+        sum(len(group) * group.var(axis=0, dtype=np.float64).sum() for group in groups) / len(points)
+    )
+
+
+def hide(cells: np.ndarray, seed: int, share: float = 0.1) -> np.ndarray:
+    """A copy with a random share of the observed cells blanked."""
+    return np.where(np.random.default_rng(seed).random(cells.shape) < share, np.nan, cells)
+
+
+def rmse(layout: Features, truth: np.ndarray, shown: np.ndarray, estimates: np.ndarray) -> float:
+    """Error over the hidden cells, in standard deviations. A category's features count as one column."""
+    actual = layout.encode_dense(truth)
+    errors = np.add.reduceat((estimates - actual) ** 2, layout.starts[:-1], axis=1)
+    errors /= np.add.reduceat(np.nanvar(actual, axis=0), layout.starts[:-1])
+    return float(np.sqrt(errors[np.isnan(shown) & ~np.isnan(truth)].mean()))

@@ -1,0 +1,199 @@
+"""Clusters: private cells of the embedding, and k clusters put together from them.
+
+`cluster_cells` spends privacy once, in the build. `group` is arithmetic on its result, for any k.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import TypeAlias
+
+import numpy as np
+
+from platform_node.maths.cells import Arrays, Floats, Integers
+from platform_node.maths.model import ClusterCells
+from platform_node.maths.private_sum import Budget, Rounds, Sum
+from platform_node.maths.randomness import Stream
+
+_BLOCK = 4096
+_RESTARTS = 12
+_MARGIN = 3.0  # a cluster's size must pass min_group by this many standard deviations of its noise
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """What the people in each cell are like."""
+
+    means: Floats  # cells by features. Noise may leave them out of range, so that it cancels between cells.
+    counts: Floats  # cells by features: how many people each mean stands for
+    low: Floats  # the valid range of each feature
+    high: Floats
+    category: Integers  # features with the same number add up to 1; -1 for the others
+
+
+@dataclass(frozen=True)
+class MeasuredCells(ClusterCells):
+    """Cells with what it takes to merge them well. The added fields are those of `Profiles`."""
+
+    counts: Floats
+    low: Floats
+    high: Floats
+    category: Integers
+    noise: float  # the standard deviation of each size
+
+    def arrays(self) -> Arrays:
+        return {f"cluster_{field.name}": np.atleast_1d(getattr(self, field.name)) for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "MeasuredCells":
+        stored = [(field, arrays[f"cluster_{field.name}"]) for field in fields(cls)]
+        return cls(*(float(array[0]) if field.type is float else array for field, array in stored))  # type: ignore[arg-type]
+
+
+# Given each of this site's records' cell, and the cells' noisy sizes and centres. It spends its own share.
+Profiler: TypeAlias = Callable[[Integers, Floats, Floats], Rounds[Profiles]]
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Largest cluster first."""
+
+    sizes: Floats
+    centres: Floats
+    profiles: Floats  # clusters by features
+    explained: float  # the share of the scatter that lies between clusters
+
+    def assign(self, embedding: Floats) -> Integers:
+        """Each record's cluster, or -1 if there are none."""
+        return _nearest(embedding, self.centres) if len(self.sizes) else np.full(len(embedding), -1)
+
+
+def cluster_cells(
+    embedding: Floats,
+    profiler: Profiler,
+    *,
+    population: float,
+    scatter: float,
+    budget: Budget,
+    share: float,
+    key: bytes,
+    covariance: Floats | None = None,
+) -> Rounds[MeasuredCells]:
+    """Three sums, which spend `share`, and then the profiler's.
+
+    `population` (records over all sites), `scatter` (their expected squared length) and the embedding's
+    `covariance` must come from the manifest or earlier totals, and the first two be identical at every site.
+    """
+    dimensions = embedding.shape[1]
+    shares = [0.2 * share, 0.3 * share, 0.5 * share]
+    noise = budget.noise(1.0, shares[-1])
+    # More cells follow the data more closely, until noise blurs their centres.
+    affordable = population / max(5 * noise * math.sqrt(dimensions), 4)
+    bits = sum(affordable >= 2**bit for bit in range(1, 9))
+    radius = math.sqrt(scatter) * (1.3 if population < 3000 * noise else 3.0 if noise else 20.0)
+    lengths = np.sqrt(np.einsum("ij,ij->i", embedding, embedding, dtype=np.float64))
+    kept = radius / np.maximum(lengths, radius)
+
+    planes = Stream(key, "cluster planes").normal(dimensions, max(bits, 2))
+    if covariance is not None:
+        planes = covariance @ planes
+    members = (embedding @ planes > 0) @ (1 << np.arange(planes.shape[1]))
+    count = 2 ** planes.shape[1]
+    for number, part in enumerate(shares, 1):
+        # A record adds to one cell: a count, its point clipped to `radius`, and its squared length.
+        squares = np.minimum(lengths / (2 * radius), 1) ** 2
+        columns = [np.full(len(kept), 0.4), 0.4 * squares]
+        sums = [np.bincount(members, column, count) for column in columns]
+        sums += [np.bincount(members, column * kept / radius, count) for column in embedding.T]
+        sensitivity = math.sqrt(1 + 2 * 0.4**2)
+        total = yield Sum(f"cluster cells, round {number}", np.column_stack(sums), sensitivity, part)
+        blur = budget.noise(sensitivity, part)
+        sizes = total[:, 0] / 0.4
+        full = sizes > max(2 * blur / 0.4, 0.5)
+        full[np.argmax(sizes)] = True
+        sizes = np.maximum(sizes[full], 1)
+        trust = sizes**2 / (sizes**2 + 2 * dimensions * blur**2)
+        centres = _snap(total[full, 2:] * radius * (trust / sizes)[:, None], scatter)
+        if number < len(shares):
+            members, count = _nearest(embedding, centres), len(centres)
+    if population > 3000 * noise:
+        scatter = max(float(total[:, 1].sum() / 0.4 / sizes.sum()) * (2 * radius) ** 2, 1e-12)
+    # Records of cells that were too small to keep go to a spare cell, which is left out.
+    members = np.where(full, np.cumsum(full) - 1, len(sizes))[members]
+    found = yield from profiler(members, np.append(sizes, 0), np.vstack([centres, np.zeros(dimensions)]))
+    return MeasuredCells(
+        sizes, centres, found.means[:-1], scatter, found.counts[:-1], found.low, found.high, found.category,
+        blur / 0.4,
+    )  # fmt: skip
+
+
+def group(cells: ClusterCells, k: int, min_group: int) -> Clustering:
+    """Up to k clusters of at least `min_group` people: a weighted k-means of the cells."""
+    noise = cells.noise if isinstance(cells, MeasuredCells) else 0.0
+    points = _snap(cells.centres, cells.scatter)
+    weights = np.maximum(np.rint(cells.sizes), 1)
+    for count in range(min(k, len(points)), 0, -1):
+        best, most = None, -1.0
+        for draws in Stream(bytes(32), "k-means").uniform(_RESTARTS, count):
+            member = _k_means(points, weights, draws, cells.scatter)
+            sizes = member @ weights
+            between = float(((((member * weights) @ points) ** 2).sum(axis=1) / sizes).sum())
+            large = np.all(sizes - _MARGIN * noise * np.sqrt(member.sum(axis=1)) >= min_group)
+            if large and between > most:
+                best, most = member[np.argsort(-sizes, kind="stable")], between
+        if best is not None:
+            sizes = best @ weights
+            centres = (best * weights) @ points / sizes[:, None]
+            middle = ((weights @ points / weights.sum()) ** 2).sum()
+            explained = (most / weights.sum() - middle) / max(cells.scatter - middle, 1e-12)
+            return Clustering(sizes, centres, _profiles(cells, best), float(np.clip(explained, 0, 1)))
+    return Clustering(weights[:0], points[:0], cells.profiles[:0], 0.0)
+
+
+def _k_means(points: Floats, weights: Floats, draws: Floats, scatter: float) -> Floats:
+    """Clusters by cells, 1 where the cell belongs. Seeded as in k-means++, with one draw per cluster."""
+    chosen, distances = [], np.ones(len(points))
+    for draw in draws:
+        odds = np.cumsum(weights * distances)
+        chosen.append(int(np.searchsorted(odds, draw * odds[-1])))
+        latest = ((points - points[chosen[-1]]) ** 2).sum(axis=1)
+        distances = np.minimum(distances, latest) if len(chosen) > 1 else latest
+    labels = _nearest(points, points[chosen])
+    for _ in range(50):
+        member: Floats = (labels == np.unique(labels)[:, None]).astype(np.float64)
+        centres = _snap((member * weights) @ points / (member @ weights)[:, None], scatter)
+        before, labels = labels, _nearest(points, centres)
+        if np.array_equal(before, labels):
+            break
+    return member
+
+
+def _profiles(cells: ClusterCells, member: Floats) -> Floats:
+    counts = cells.counts if isinstance(cells, MeasuredCells) else cells.sizes[:, None]
+    counts = np.maximum(counts, 1e-9)
+    means: Floats = np.array(
+        [(counts * cells.profiles)[row].sum(0) / counts[row].sum(0) for row in member > 0]
+    )
+    if isinstance(cells, MeasuredCells):
+        means = np.clip(means, cells.low, cells.high)
+        for number in np.unique(cells.category[cells.category >= 0]):
+            levels = means[:, cells.category == number] + 1e-12
+            means[:, cells.category == number] = levels / levels.sum(axis=1, keepdims=True)
+    return means
+
+
+def _snap(points: Floats, scatter: float) -> Floats:
+    """Round to a binary grid, on which products are exact, so that every BLAS breaks ties the same way."""
+    step = 2.0 ** (math.frexp(scatter)[1] // 2 - 14)
+    snapped: Floats = np.rint(points / step) * step
+    return snapped
+
+
+def _nearest(points: Floats, centres: Floats) -> Integers:
+    half = (centres**2).sum(axis=1) / 2
+    labels = np.empty(len(points), np.intp)
+    for start in range(0, len(points), _BLOCK):
+        closeness = points[start : start + _BLOCK] @ centres.T
+        closeness -= half
+        labels[start : start + _BLOCK] = closeness.argmax(axis=1)
+    return labels

@@ -1,0 +1,1 @@
+"""The model for studies with [columns]. docs/model.md describes it."""

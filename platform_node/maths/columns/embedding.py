@@ -1,0 +1,52 @@
+"""The embedding: weighted coordinates, with gaps filled, cut to at most 64 dimensions."""
+
+import numpy as np
+
+from platform_node.maths.cells import Floats
+from platform_node.maths.columns.coordinates import CLIP, Coordinates
+from platform_node.maths.columns.gaussian import Gaussian, blocks
+from platform_node.maths.randomness import Stream
+
+DIMENSIONS = 64
+
+
+class Embedding:
+    def __init__(self, coordinates: Coordinates, gaussian: Gaussian, projection: Floats) -> None:
+        self.coordinates, self.projection = coordinates, projection
+        self._used = np.flatnonzero(_weights(coordinates))
+        # Columns of weight 0 are left out before gaps are filled, so they cannot show through.
+        self._gaussian = Gaussian(gaussian.mean[self._used], gaussian.covariance[self._used][:, self._used])
+
+    @classmethod
+    def choose(cls, coordinates: Coordinates, gaussian: Gaussian, key: bytes) -> "Embedding":
+        weights = _weights(coordinates)
+        used = np.flatnonzero(weights)
+        weights = weights[used]
+        if len(used) <= DIMENSIONS:
+            return cls(coordinates, gaussian, np.diag(weights))
+        # Subspace iteration from a shared start. Unlike eigenvectors, it moves little when its input does.
+        covariance = gaussian.covariance[used][:, used] * np.outer(weights, weights)
+        covariance += 1e-6 * np.trace(covariance) * np.eye(len(used))
+        basis = Stream(key, "embedding").normal(len(used), DIMENSIONS)
+        for _ in range(8):
+            basis, triangle = np.linalg.qr(covariance @ basis)
+            basis *= np.sign(np.diag(triangle))
+        return cls(coordinates, gaussian, weights[:, None] * basis)
+
+    @property
+    def covariance(self) -> Floats:
+        return self.projection.T @ self._gaussian.covariance @ self.projection
+
+    def of_cells(self, cells: Floats) -> Floats:
+        embedded = np.empty((len(cells), self.projection.shape[1]), np.float32)
+        for block in blocks(len(cells), self.coordinates.width):
+            points = self._gaussian.fill(self.coordinates.encode(cells[block]).take(self._used, axis=1))
+            embedded[block] = points.clip(-CLIP, CLIP) @ self.projection
+        return embedded
+
+
+def _weights(coordinates: Coordinates) -> Floats:
+    weights: Floats = np.array([column.weight for column in coordinates.layout.columns])[
+        coordinates.column_of
+    ]
+    return weights
