@@ -1,0 +1,145 @@
+"""Means over neighbours (PPCP eq. 7).
+
+Plain sums would give one record away to two overlapping queries. So a site freezes its values into means
+of groups once for each build, and whatever it sums for another site is made of those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kinhash_protocol.packing import spread
+from platform_node.maths.cells import Cells, Floats, Integers, SparseCells, dense
+from platform_node.maths.features import Features
+from platform_node.maths.hashing.index import Hashed
+
+_BLOCK_VALUES = 2**17  # a block of this many floats stays in the cache
+
+
+def freeze(features: Features, cells: Cells, order: Integers, min_group: int) -> Cells:
+    """Features, with each observed value replaced by the mean of its column's run of `min_group` values.
+
+    Runs follow `order`, and the last takes the remainder. A column with too few values gives only gaps.
+    """
+    if isinstance(cells, SparseCells):
+        return _freeze_sparse(replace(cells, values=features.encode_dense(cells.values)), order, min_group)
+    blocks = _blocks(len(cells), features.width)
+    frozen = np.empty((len(cells), features.width))
+    for block in blocks:
+        frozen[block] = features.encode_dense(cells[block])
+    # One feature at a time, so that the only large array is the result.
+    for feature in frozen.T:
+        values = np.ascontiguousarray(feature)
+        rows = order[~np.isnan(values).take(order)]
+        values[rows] = _run_means(values.take(rows), min_group)
+        feature[:] = values
+    return frozen
+
+
+def neighbour_sums(frozen: Cells, rows: Integers, stops: Sequence[int]) -> tuple[Floats, Floats]:
+    """Stops by features: the sum and the count over `rows[:stop]`. A row of -1 adds nothing."""
+    width = _width(frozen)
+    sums, counts = np.zeros((2, len(stops), width))
+    ends = np.array(stops, np.int64)[:, None]
+    places = np.flatnonzero(rows[: max(stops, default=0)] >= 0)
+    for block in _blocks(len(places), width):
+        values = dense(frozen[rows[places[block]]])
+        seen, within = ~np.isnan(values), (places[block] < ends).astype(np.float64)
+        sums += within @ np.where(seen, values, 0)
+        counts += within @ seen
+    return sums, counts
+
+
+class SimSetMeans:
+    """Eq. 7 for a site's own records over their Sim sets within the site, in the paper scheme.
+
+    Records that share a bucket in every table have one Sim set, so each such kind of record is summed once.
+    """
+
+    def __init__(self, hashed: Hashed, features: Features, cells: Cells) -> None:
+        from scipy.sparse import csr_array  # only here, to keep an idle node small
+
+        self._features, self._cells = features, cells
+        count = len(cells)
+        tables = len(hashed.rows) // max(count, 1) or 1
+        buckets = np.empty((count, tables), np.int32)
+        runs = np.repeat(np.arange(len(hashed.counts), dtype=np.int32), hashed.counts)
+        np.put_along_axis(buckets.T, hashed.rows.reshape(tables, count), runs.reshape(tables, count), axis=1)
+        _, first, self._kind_of = np.unique(
+            buckets.view(f"V{4 * tables}").ravel(), return_index=True, return_inverse=True
+        )
+        self._buckets = buckets[first]  # kinds by tables
+        self._members = np.argsort(self._buckets.ravel()) // tables  # each bucket's kinds, end to end
+        self._sizes = np.bincount(self._buckets.ravel())
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        encoded = features.encode(cells)
+        if isinstance(encoded, SparseCells):
+            kinds = np.tile(self._kind_of[encoded.rows], 2)
+            places = np.r_[encoded.items, encoded.items + features.width]
+            totals = np.r_[encoded.values, np.ones(len(encoded.values))]
+            self._totals = csr_array((totals, (kinds, places)), shape=(len(first), 2 * features.width))
+        else:
+            gather = csr_array((np.ones(count), (self._kind_of, np.arange(count))), shape=(len(first), count))
+            self._totals = gather @ _with_counts(encoded)
+
+    def estimate(self, rows: Integers) -> Floats:
+        """Rows by features: the mean over each record's Sim set without itself, or NaN if that has no value."""
+        kinds, kind_of = np.unique(self._kind_of[rows], return_inverse=True)
+        totals = np.zeros((len(kinds), 2 * self._features.width))
+        for start in range(0, len(kinds), 64):
+            totals[start : start + 64] = self._sim_totals(self._buckets[kinds[start : start + 64]])
+        own = _with_counts(self._features.encode_dense(dense(self._cells[rows])))
+        sums, counts = np.hsplit(totals[kind_of] - own, 2)
+        means: Floats = sums / np.where(counts > 0, counts, np.nan)
+        return means
+
+    def _sim_totals(self, buckets: Integers) -> Floats:
+        """Sums and counts over everyone who shares one of each row's buckets."""
+        touched = np.unique(buckets)
+        if self._sizes[touched].sum() < len(self._buckets):
+            others = np.unique(self._members[spread(self._starts[touched], self._sizes[touched])])
+        else:
+            others = np.arange(len(self._buckets))
+        totals = np.zeros((len(buckets), self._totals.shape[1]))
+        for block in _blocks(len(others), len(buckets)):
+            theirs = np.ascontiguousarray(self._buckets[others[block]].T)
+            similar = np.zeros((len(buckets), theirs.shape[1]), bool)
+            for ours, table in zip(buckets.T, theirs, strict=True):
+                similar |= ours[:, None] == table
+            totals += similar.astype(np.float64) @ self._totals[others[block]]
+        return totals
+
+
+def _freeze_sparse(encoded: SparseCells, order: Integers, min_group: int) -> SparseCells:
+    entries = spread(encoded.starts[order], np.diff(encoded.starts)[order])
+    entries = entries[np.argsort(encoded.items[entries].astype(np.uint16), kind="stable")]
+    means = np.empty(len(entries))
+    for item in np.split(entries, np.cumsum(np.bincount(encoded.items))):
+        means[item] = _run_means(encoded.values[item], min_group)
+    kept = ~np.isnan(means)
+    starts = np.r_[0, np.cumsum(kept)][encoded.starts]
+    return SparseCells(starts, encoded.items[kept], means[kept], encoded.width)
+
+
+def _run_means(values: Floats, min_group: int) -> Floats:
+    if len(values) < min_group:
+        return np.full(len(values), np.nan)
+    starts = np.arange(len(values) // min_group) * min_group
+    sizes = np.diff(starts, append=len(values))
+    return np.repeat(np.add.reduceat(values, starts) / sizes, sizes)
+
+
+def _with_counts(values: Floats) -> Floats:
+    """Each value with 0 for a gap, then a 1 for each value that is there."""
+    seen = ~np.isnan(values)
+    return np.hstack([np.where(seen, values, 0), seen])
+
+
+def _width(cells: Cells) -> int:
+    return cells.width if isinstance(cells, SparseCells) else int(cells.shape[1])
+
+
+def _blocks(count: int, width: int) -> list[slice]:
+    step = max(_BLOCK_VALUES // width, 1)
+    return [slice(start, start + step) for start in range(0, count, step)]

@@ -1,0 +1,34 @@
+"""Random directions at right angles, the same on every machine.
+
+Every sum here is of whole numbers below 2**53, so its order cannot matter. The other steps are single
+multiplications, divisions and square roots, which IEEE 754 rounds exactly.
+"""
+
+import numpy as np
+
+from platform_node.maths.cells import Floats
+from platform_node.maths.randomness import Stream
+
+UNIT = 2.0**20  # the length of a unit vector
+
+
+def bell(stream: Stream, *shape: int) -> Floats:
+    """Whole numbers that are close to normal, with a standard deviation of UNIT."""
+    return (stream.integers(int(UNIT), *shape, 12).sum(axis=-1) - 6 * (UNIT - 1)).astype(np.float64)
+
+
+def frames(stream: Stream, count: int, rows: int, dimensions: int) -> Floats:
+    """`count` matrices of rows by dimensions, each orthonormal along its shorter side (Gram-Schmidt)."""
+    vectors = bell(stream, count, min(rows, dimensions), max(rows, dimensions))
+    for position in range(vectors.shape[1]):
+        vectors[:, position] = unit(vectors[:, position])
+        done, rest = vectors[:, position, None], vectors[:, position + 1 :]
+        rest -= np.rint((rest * done).sum(axis=-1, keepdims=True) / UNIT**2 * done)
+    return vectors if rows <= dimensions else vectors.transpose(0, 2, 1)
+
+
+def unit(vectors: Floats) -> Floats:
+    """Whole-number vectors, along the last axis, scaled to length UNIT."""
+    lengths = np.sqrt((vectors * vectors).sum(axis=-1, keepdims=True))
+    scaled: Floats = np.rint(vectors * UNIT / np.maximum(lengths, 1))
+    return scaled

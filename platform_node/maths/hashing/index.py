@@ -1,0 +1,97 @@
+"""A site's hash tables, and the tokens that stand for their buckets."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+from kinhash_protocol.packing import spread
+from platform_node.maths.cells import Arrays, Integers
+from platform_node.maths.randomness import Stream, subkey
+
+
+@dataclass(frozen=True)
+class Hashed:
+    """Pairs sorted by table and then token. A pair's position is its record id."""
+
+    tokens: NDArray[np.uint64]  # one for each run of pairs
+    counts: NDArray[np.uint32]  # the length of each run
+    rows: NDArray[np.uint32]  # for each record id, its row of the site's cells
+    sketches: NDArray[np.uint64]  # one for each row; they never leave the node
+
+    def arrays(self) -> Arrays:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Hashed":
+        # A plain view, since NumPy's memmap subclass slows every lookup.
+        return cls(*(np.asarray(arrays[field.name]) for field in fields(cls)))
+
+
+class Indexer:
+    """Turns buckets into tokens and records' buckets into sorted tables, under one key."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        # ECB is right here: each block is a separate input to a keyed permutation.
+        self._cipher = Cipher(algorithms.AES(subkey(key, "hashing/tokens")), modes.ECB())
+
+    def tokens(self, tables: Integers | int, buckets: Integers) -> NDArray[np.uint64]:
+        blocks = np.empty((len(buckets), 2), "<u8")
+        blocks[:, 0], blocks[:, 1] = tables, buckets
+        return np.frombuffer(self._cipher.encryptor().update(blocks.tobytes()), "<u8")[::2].copy()
+
+    def shuffle(self, count: int) -> Integers:
+        """A keyed order of rows, so that nothing depends on how a site's file happens to be sorted."""
+        return _sorting(Stream(self._key, "hashing/shuffle").words(count) >> np.uint64(32))
+
+    def index(self, buckets: Integers, listed: NDArray[np.bool_], sketches: NDArray[np.uint64]) -> Hashed:
+        """`buckets` is tables by rows. Only the `listed` rows enter the tables."""
+        shuffled = self.shuffle(len(listed)).astype(np.uint32)
+        shuffled = shuffled[listed[shuffled]]
+        rows = np.empty((len(buckets), len(shuffled)), np.uint32)
+        tokens, counts = [], []
+        for table, labels in enumerate(buckets):
+            labels = labels.take(shuffled)
+            order = _sorting(labels)
+            labels = labels.take(order)
+            starts = np.flatnonzero(run_starts(labels))
+            found = self.tokens(table, labels[starts])
+            runs = np.argsort(found)
+            sizes = np.diff(starts, append=len(labels))[runs]
+            rows[table] = shuffled.take(order.take(spread(starts[runs], sizes)))
+            tokens.append(found[runs])
+            counts.append(sizes.astype(np.uint32))
+        return Hashed(np.concatenate(tokens), np.concatenate(counts), rows.ravel(), sketches)
+
+
+def bucket_type(bits: int) -> np.dtype[Any]:
+    return np.min_scalar_type(2**bits - 1)
+
+
+def pack_buckets(bits: NDArray[np.bool_]) -> Integers:
+    """Tables by bits by records become tables by records. A table's first bit is the lowest."""
+    kind = bucket_type(bits.shape[1])
+    places = (1 << np.arange(bits.shape[1])).astype(kind)
+    buckets: Integers = (bits * places[:, None]).sum(axis=1, dtype=kind)
+    return buckets
+
+
+def run_starts(ascending: Integers) -> NDArray[np.bool_]:
+    """Marks the first of each run of equal values."""
+    first = np.ones(len(ascending), bool)
+    np.not_equal(ascending[1:], ascending[:-1], out=first[1:])
+    return first
+
+
+def _sorting(keys: Integers) -> Integers:
+    """A stable argsort. Sorting each key with its position attached is several times faster."""
+    if int(keys.max(initial=0)) >> 32:
+        return np.argsort(keys, kind="stable")
+    packed = keys.astype(np.uint64) << np.uint64(32)
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    packed &= np.uint64(2**32 - 1)
+    return packed.view(np.int64)

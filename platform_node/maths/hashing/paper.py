@@ -1,0 +1,103 @@
+"""The scheme of the PPCP and PDFM papers: signs of dot products with uniform random vectors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kinhash_protocol.study import Column, Study
+from platform_node.maths.cells import Cells, Floats, Integers, SparseCells, dense
+from platform_node.maths.features import Features
+from platform_node.maths.hashing.index import Hashed, Indexer, bucket_type, pack_buckets
+from platform_node.maths.hashing.ordering import kd_order
+from platform_node.maths.randomness import Stream
+
+_BLOCK = 1_024
+_ORDER_DIMENSIONS = 32
+# Adding 20,000 products in any order errs by under 3e-12 of the sum of their sizes.
+_DOUBT = 1e-10
+
+
+class PaperScheme:
+    def __init__(self, study: Study, key: bytes) -> None:
+        self.tables = study.hashing.table_count
+        self.bits = study.hashing.bits or 15
+        self._study = study
+        self._key = key
+        self._features = Features(study)
+        self._indexer = Indexer(key)
+        # Tables by bits by features.
+        self.planes = self._uniform("hashing/paper/planes", self.tables, self.bits)
+
+    def hash(self, cells: Cells) -> Hashed:
+        buckets = np.empty((self.tables, len(cells)), bucket_type(self.bits))
+        for start in range(0, len(cells), _BLOCK):
+            buckets[:, start : start + _BLOCK] = self._buckets(cells[start : start + _BLOCK])
+        return self._indexer.index(buckets, np.ones(len(cells), bool), np.empty((len(cells), 0), np.uint64))
+
+    def query(self, record: Cells) -> tuple[NDArray[np.uint64], bytes]:
+        return self._indexer.tokens(np.arange(self.tables), self._buckets(record)[:, 0]), b""
+
+    def rank(
+        self, hashed: Hashed, record_ids: Integers, sketch: bytes, k: int | None, exclude: int | None
+    ) -> tuple[Integers, Integers]:
+        rows, collisions = np.unique(hashed.rows.take(record_ids), return_counts=True)
+        distances = np.maximum(self.tables - collisions, 0)
+        best = np.argsort(distances.astype(np.uint8), kind="stable")
+        if exclude is not None:
+            best = best[rows[best] != exclude]
+        return rows[best[:k]].astype(np.int64), distances[best[:k]]
+
+    def order(self, cells: Cells) -> Integers:
+        axes = self._uniform("hashing/paper/order", _ORDER_DIMENSIONS)
+
+        def locate(block: Cells) -> Floats:
+            # Raw values can be too large for the tree's single precision.
+            return np.clip(_matrix(self._vectors(block)) @ axes.T, -1e15, 1e15)  # type: ignore[no-any-return]
+
+        return kd_order(cells, locate, _ORDER_DIMENSIONS, self._indexer.shuffle(len(cells)))
+
+    def _uniform(self, label: str, *shape: int) -> Floats:
+        return 2 * Stream(self._key, label).uniform(*shape, self._features.width) - 1
+
+    def _vectors(self, cells: Cells) -> Cells:
+        """PPCP's Vec(P), with 0 for a gap."""
+        normalise = self._study.hashing.normalise
+        if isinstance(cells, SparseCells):
+            return replace(cells, values=_scaled(self._features.columns[0], cells.values, normalise))
+        if self._study.items:
+            return np.nan_to_num(_scaled(self._study.items, cells, normalise))
+        vectors = np.empty((len(cells), self._features.width))
+        for position, column in enumerate(self._features.columns):
+            vectors[:, self._features.span(position)] = _scaled(column, cells[:, position, None], normalise)
+        return np.nan_to_num(vectors, copy=False)
+
+    def _buckets(self, cells: Cells) -> Integers:
+        vectors = self._vectors(cells)
+        matrix, planes = _matrix(vectors), self.planes.reshape(self.tables * self.bits, -1)
+        dots = matrix @ planes.T
+        # Libraries add in different orders. Where that could change a sign, add as the papers' loop does.
+        doubtful = np.abs(dots) < _DOUBT * abs(matrix).sum(axis=1)[:, None]
+        for row in np.flatnonzero(doubtful.any(axis=1)):
+            vector = np.nan_to_num(dense(vectors[row : row + 1]))
+            dots[row] = np.cumsum(vector * planes, axis=1)[:, -1]
+        return pack_buckets(np.ascontiguousarray((dots > 0).T).reshape(self.tables, self.bits, -1))
+
+
+def _scaled(column: Column, cells: Floats, normalise: bool) -> Floats:
+    """PPCP's eq. 1 and 2, times the weight."""
+    if column.type == "category":
+        return (cells == np.arange(len(column.levels))) * column.weight
+    if not normalise:
+        return (cells + 1 if column.type == "ordinal" else cells) * column.weight
+    low, high = column.range or (0, len(column.choices) - 1)
+    return (cells - low if column.better == "higher" else high - cells) / (high - low) * column.weight
+
+
+def _matrix(vectors: Cells) -> Any:
+    if not isinstance(vectors, SparseCells):
+        return vectors
+    from scipy.sparse import csr_array  # only here, to keep an idle node small
+
+    return csr_array((vectors.values, vectors.items, vectors.starts), shape=(len(vectors), vectors.width))
