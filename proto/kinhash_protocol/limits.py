@@ -15,6 +15,13 @@ CANDIDATES = 200_000
 # A site's records
 RECORDS = 20_000_000  # record ids, one per record and table, fit 32 bits
 ID_BYTES = 128
+DATA_BYTES = 4_000_000_000  # a file, once unpacked; it is held in memory while it is read
+CELLS = 1_000_000_000  # rows times the columns that are read: 8 GB as numbers
+FILE_COLUMNS = 20_000  # a little more than a spreadsheet holds
+ROW_BYTES = 4_000_000  # one row of text or one FHIR resource
+TITLE_ROWS = 100  # how far down a header is looked for
+EXPANSION = 200  # unpacked size over packed size: real exports stay far below it, and a bomb far above
+EXPANSION_FREE_BYTES = 32_000_000  # a file that unpacks to less is harmless at any ratio
 
 # Queries
 MATCHES = 50  # the largest k of a search
