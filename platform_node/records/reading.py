@@ -1,0 +1,261 @@
+"""From a site's export to checked records. Every source goes through this one path."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kinhash_protocol import limits
+from kinhash_protocol.study import Items, Study
+from platform_node.maths.cells import Cells, Floats, Integers, Records, SparseCells
+from platform_node.records import repeats
+from platform_node.records.casting import cast, notation_of
+from platform_node.records.dates import order_of
+from platform_node.records.ids import index_ids
+from platform_node.records.mapping import SiteMap, load_mapping, table_name, toml
+from platform_node.records.report import Coverage, Finding, Report
+from platform_node.records.sources.opening import describe, find_mapping, open_table
+from platform_node.records.sources.redcap import EVENT_COLUMNS
+from platform_node.records.spelling import Notation, key_of, listed, shown, text_key
+from platform_node.records.table import Field, Request, Table, check_size, distinct
+from platform_node.records.values import closest, find_column
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def read_records(study: Study, data: "str | Path | pd.DataFrame", mapping: Path | None = None) -> Records:
+    """A file, folder, database URL or DataFrame as records. One DataError lists every problem."""
+    return check_records(study, data, mapping).checked()
+
+
+def check_records(study: Study, data: "str | Path | pd.DataFrame", mapping: Path | None = None) -> Report:
+    """Read an export and report on it. This raises only if there is no table to report on."""
+    mapping = Path(mapping) if mapping else find_mapping(data)
+    site = load_mapping(mapping, study)
+    names = [study.items.item, study.items.value] if study.items else list(study.columns)
+    names = [name for name in names if study.items or name not in site.absent]
+    headings = (*map(site.heading, names), *site.where, *filter(None, [site.keep_latest_by]))
+    units = {name: study.columns[name].unit for name in names} if study.columns else {}
+    table = open_table(data, Request(site.id or study.id, headings, site, units=units))
+    report = Report(describe(data), mapping, problems=table.problems, warnings=table.warnings)
+    _Reading(study, site, table, report, names).run()
+    return report
+
+
+class _Reading:
+    """One pass over a table. It goes on after a problem, so that the report has them all."""
+
+    def __init__(self, study: Study, site: SiteMap, table: Table, report: Report, names: list[str]) -> None:
+        self.study, self.site, self.table, self.report, self.names = study, site, table, report, names
+        self.id = site.id or study.id
+        # REDCap spreads a record over a row for each event, so its rows are merged column by column.
+        self.events = any(text_key(heading) in EVENT_COLUMNS for heading in table.headings)
+
+    def run(self) -> None:
+        self._find_columns()
+        self._filter_rows()
+        if not (field := self._field(self.id)):
+            self._cells_without_ids()
+            return
+        self.ids, self.people = index_ids(field, bool(self.table.delimiter), self.report.problems)
+        self.report.count = len(self.ids)
+        if len(self.ids) > limits.RECORDS:
+            self._problem(f"there are more records than the limit of {limits.RECORDS:,}", "Export fewer.")
+            return
+        if not len(self.people):
+            self._problem(
+                "there are no records", "Check the export" + " and `where`" * bool(self.site.where) + "."
+            )
+            return
+        cells = self._sparse(self.study.items) if self.study.items else self._dense()
+        if not self.report.problems and not any(column.observed for column in self.report.coverage):
+            self._problem("no record has any value", "Check the export and the mapping file.")
+        if not self.report.problems and cells is not None:
+            self.report.records = Records(self.ids, cells)
+
+    def _problem(self, cause: str, remedy: str, column: str = "") -> None:
+        self.report.problems.append(Finding(cause, remedy, column))
+
+    def _field(self, heading: str) -> Field | None:
+        found = self.table.named(heading)
+        if len(found) > 1 and heading in (self.site.id, *(own.source for own in self.site.columns.values())):
+            found = [field for field in found if field.heading.strip() == heading]
+        return found[0] if len(found) == 1 else None
+
+    def _find_columns(self) -> None:
+        remedies = {self.id: 'Name the id column in the mapping file: id = "...".'}
+        for name in self.names:
+            absent = f", or put absent = [{toml(name)}] if it is never collected" * (not self.study.items)
+            remedies[self.site.heading(name)] = (
+                f'In the mapping file, put from = "..." under {table_name(name)}{absent}.'
+            )
+        for heading in filter(None, (*self.site.where, self.site.keep_latest_by)):
+            remedies.setdefault(heading, "Correct its name in the mapping file.")
+        spare = [name for name in self.table.headings if text_key(name) not in set(map(text_key, remedies))]
+        reported = {problem.column for problem in self.report.problems}
+        for heading, remedy in remedies.items():
+            if self._field(heading) or heading in reported:
+                continue
+            if found := self.table.named(heading):
+                self._problem(
+                    f"{len(found)} columns have this name", "Rename or remove all but one.", heading
+                )
+            else:
+                close = closest(heading, spare)
+                self._problem(
+                    "the export has no such column" + f" (is it {close!r}?)" * bool(close), remedy, heading
+                )
+
+    def _filter_rows(self) -> None:
+        for heading, wanted in self.site.where.items():
+            if field := self._field(heading):
+                self.table = self.table.take(np.flatnonzero(field.among(wanted)))
+
+    def _keep(self, rows: "np.typing.NDArray[np.bool_]") -> None:
+        if not rows.all():
+            self.table, self.people = self.table.take(np.flatnonzero(rows)), self.people[rows]
+
+    def _cast(self, name: str) -> Floats | None:
+        if name not in self.names or not (field := self._field(self.site.heading(name))):
+            return None
+        column = self.study.items or self.study.columns[name]
+        return cast(field, replace(self.site.rule(name, column), notation=self.notation), name, self.report)
+
+    @cached_property
+    def notation(self) -> Notation:
+        columns = {self.study.items.value: self.study.items} if self.study.items else self.study.columns
+        fields = (self._field(self.site.heading(name)) for name, c in columns.items() if c.type == "number")
+        return notation_of(self.table, filter(None, fields), self.site.decimal)
+
+    def _cells_without_ids(self) -> None:
+        for name in [self.study.items.value] if self.study.items else self.names:
+            self._cast(name)
+
+    def _order(self) -> Floats | None:
+        field = self._field(self.site.keep_latest_by) if self.site.keep_latest_by else None
+        if field and text_key(field.heading) in EVENT_COLUMNS:
+            return field.rows.astype(np.float64)  # REDCap exports events and instances in their order
+        return field and order_of(field, self.site.date_format, self.report.problems)
+
+    def _refuse_repeats(self, slots: Integers, what: str) -> None:
+        rows = np.flatnonzero(repeats.repeated(slots) & (self.people >= 0))
+        if len(rows) and not self.site.keep_latest_by and (field := self._field(self.id)):
+            rows = rows[np.argsort(slots[rows], kind="stable")]
+            cause = f"the id {shown(self.ids[self.people[rows[0]]].decode())} is repeated{what}"
+            remedy = (
+                'Keep one row of each, or name a date column in the mapping file: keep_latest_by = "...".'
+            )
+            self.report.problems.append(field.finding(rows, cause, remedy))
+
+    def _merge(self, name: str, places: Integers, cells: Floats, count: int) -> Floats:
+        """One cell from the rows that are left for each record, which must agree."""
+        cells[self.people < 0] = np.nan
+        result, disputed = repeats.merged(np.maximum(places, 0), cells, max(count, 1))
+        if disputed.any() and (field := self._field(self.site.heading(name))):
+            cause = f"the id {shown(self.ids[self.people[disputed.argmax()]].decode())} has different values"
+            if self.site.keep_latest_by:
+                cause += f", and {self.site.keep_latest_by} does not tell which is the latest"
+                self.report.problems.append(
+                    field.finding(disputed, cause, "Correct or remove one of the rows.")
+                )
+            elif self.events:
+                remedy = (
+                    'In the mapping file, choose an event with where = { redcap_event_name = "..." }, '
+                    'or take the last value with keep_latest_by = "redcap_event_name".'
+                )
+                self.report.problems.append(field.finding(disputed, f"{cause} in several events", remedy))
+        return result[:count]
+
+    def _dense(self) -> Cells:
+        count, order = len(self.ids), None
+        check_size(count, len(self.study.columns))
+        if len(self.people) > count:
+            order = self._order()
+            if not self.events:
+                self._refuse_repeats(self.people, "")
+                if order is not None:
+                    self._keep(repeats.latest(self.people, order))
+        columns = np.full((len(self.study.columns), count), np.nan)
+        for place, name in enumerate(self.study.columns):
+            cells = self._cast(name)
+            if cells is not None and len(cells) > count:
+                if self.events and order is not None:
+                    cells[~repeats.latest(self.people, np.where(np.isnan(cells), -np.inf, order))] = np.nan
+                columns[place] = self._merge(name, self.people, cells, count)
+            elif cells is not None:
+                columns[place, self.people if order is not None else slice(None)] = cells
+            field = None if cells is None else self._field(self.site.heading(name))
+            self._cover(name, field, count - np.count_nonzero(np.isnan(columns[place])))
+        self._warn_of_gaps(columns)
+        return np.ascontiguousarray(columns.T)
+
+    def _cover(self, name: str, field: Field | None, observed: "int | np.integer") -> None:
+        share = int(observed) / max(len(self.ids), 1)
+        self.report.coverage.append(Coverage(name, field.heading if field else "", int(observed), share))
+
+    def _warn_of_gaps(self, columns: Floats) -> None:
+        warn, places = (
+            self.report.warnings.append,
+            {name: place for place, name in enumerate(self.study.columns)},
+        )
+        troubled = {finding.column for finding in (*self.report.problems, *self.report.warnings)}
+        for column in self.report.coverage:
+            if column.source and not column.observed and column.source not in troubled:
+                warn(Finding("no record has a value", "Check that this is as expected.", column.source))
+        if (empty := np.isnan(columns).all(axis=0)).any():
+            cause = f"{empty.sum():,} of the records, such as {shown(self.ids[empty.argmax()].decode())}, have no value"
+            warn(Finding(cause, "They cannot be matched or filled.", count=int(empty.sum())))
+        for name, rules in self.study.columns.items():
+            for other, wanted in rules.applies_if.items():
+                codes = [self.study.columns[other].choices.index(choice) for choice in wanted]
+                excluded = ~np.isin(columns[places[other]], codes) & ~np.isnan(columns[places[other]])
+                cells = columns[places[name]]
+                if odd := int(
+                    (excluded & (cells == 1 if rules.type == "boolean" else ~np.isnan(cells))).sum()
+                ):
+                    cause = f"{odd:,} of the records have a value though {other} is not {listed(wanted)}"
+                    warn(Finding(cause, f"Check how {other} is coded.", name, odd))
+
+    def _item_positions(self, field: Field, items: Items) -> Integers:
+        values, places = distinct(field.values)
+        own = {key_of(code): name for code, name in self.site.of(items.item).codes.items()}
+        names = values.to_pylist()
+        found = [find_column(self.study, own.get(key_of(name), name)) for name in names]
+        positions = np.array([-1 if place is None else place for place in found], np.int32)
+        if self.site.other_items == "error" and (positions < 0).any():
+            unknown = [
+                "" if name is None else name
+                for name, place in zip(names, found, strict=True)
+                if place is None
+            ]
+            remedy = (
+                f"In the mapping file, rename it with codes under {table_name(items.item)}, "
+                'or leave such rows out with other_items = "skip".'
+            )
+            cause = f"the study has no item {listed(unknown, 5)}"
+            self.report.problems.append(field.finding(positions[places] < 0, cause, remedy))
+        return positions[places]
+
+    def _sparse(self, items: Items) -> Cells | None:
+        if not (field := self._field(self.site.heading(items.item))):
+            self._cast(items.value)
+            return None
+        width, positions = len(items.names), self._item_positions(field, items)
+        usable = (positions >= 0) & (self.people >= 0)
+        slots = (self.people.astype(np.int64) * width + positions)[usable]
+        self._keep(usable)
+        self._refuse_repeats(slots, " with the same item")
+        if (order := self._order()) is not None:
+            self._keep(kept := repeats.latest(slots, order))
+            slots = slots[kept]
+        if (cells := self._cast(items.value)) is None:
+            return None
+        slots, places = np.unique(slots, return_inverse=True)
+        cells = self._merge(items.value, places, cells, len(slots))
+        people, columns = np.divmod(slots[~np.isnan(cells)], width)
+        for name, observed in zip(self.study.variables, np.bincount(columns, minlength=width), strict=True):
+            self._cover(name, field, observed)
+        return SparseCells.from_entries(people, columns, cells[~np.isnan(cells)], (len(self.ids), width))

@@ -1,0 +1,29 @@
+"""A pandas DataFrame, whose id may be a column or its named index."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from platform_node.records.sources.header import without_blank_rows
+from platform_node.records.spelling import text_key
+from platform_node.records.table import Field, Request, Table, Values, check_size, simplified, texts
+
+
+def read_frame(frame: pd.DataFrame, request: Request) -> Table:
+    columns: list[tuple[str, pd.Series | pd.Index]] = [(str(name), column) for name, column in frame.items()]
+    keys = {text_key(name) for name, _ in columns}
+    for level, name in enumerate(frame.index.names):
+        if name is not None and text_key(name) not in keys:
+            columns.insert(0, (str(name), frame.index.get_level_values(level)))
+    wanted = [(name, column) for name, column in columns if request.wants(name)]
+    check_size(len(frame), len(wanted))
+    rows = np.arange(1, len(frame) + 1)
+    fields = [Field(name, _values(column), rows) for name, column in wanted]
+    return without_blank_rows(Table([name for name, _ in columns], fields))
+
+
+def _values(column: "pd.Series | pd.Index") -> Values:
+    try:
+        return simplified(pa.array(column, from_pandas=True))
+    except (pa.ArrowException, OverflowError):  # mixed types
+        return texts(None if gap else value for value, gap in zip(column, column.isna(), strict=True))

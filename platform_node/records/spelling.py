@@ -1,0 +1,113 @@
+"""How people and programs spell numbers, gaps, yes and no. Imports nothing heavy."""
+
+import math
+import re
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+
+from kinhash_protocol.study import fold
+
+GAPS = frozenset(
+    ["", ".", "..", "-", "--", "---", "\u2013", "\u2014", "?", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>",
+     "nan", "nat", "null", "(null)", "<null>", "[null]", "#null!", "\\n", "none", "missing", "unknown", "(blank)",
+     "not available", "not applicable", "not recorded"]
+)  # fmt: skip
+YES = frozenset(
+    [1.0, "true", "t", "yes", "y", "checked", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si"]
+)
+NO = frozenset([0.0, "false", "f", "no", "n", "unchecked", "falsch", "nein", "nee", "faux", "non", "falso"])
+
+# A spreadsheet would run such text, so output files put an apostrophe before it and readers take that off.
+# Where Excel splits rows at semicolons, a cell can also start in the middle of the text.
+FORMULA = r"(^|[;\t\r\n])('* *[=+\-@])"
+GUARDED_FORMULA = r"(^|[;\t\r\n])'('* *[=+\-@])"
+
+PLAIN_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is a little over one, or over a thousand
+_PLAIN, _EITHER_WAY, _GUARDED = map(re.compile, (PLAIN_NUMBER, EITHER_WAY, GUARDED_FORMULA))
+_GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([ ,.'\u2019])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
+_LOOKALIKES = {0xFEFF: None, 0x200B: None, 0x200E: None, 0x200F: None, 0x2212: "-", 0x2019: "'"}
+
+Key = float | str  # the form in which values are compared: 1, 1.0 and "1" are one key, as are "No" and " no"
+
+
+class Notation(NamedTuple):
+    """What the mark in 1,234 or 1.234 is known to mean. A mark that is neither is refused."""
+
+    decimal: str = "."
+    thousands: str = ""
+
+
+class AmbiguousNumberError(ValueError):
+    pass
+
+
+def text_key(text: object) -> str:
+    """Headers and labels as they are compared."""
+    text = str(text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_LOOKALIKES)
+    return fold(_GUARDED.sub(r"\1\2", text) if "'" in text else text)
+
+
+def key_of(value: object) -> Key:
+    if isinstance(value, str):
+        text = text_key(value)
+        return float(text) if len(text) < 16 and _PLAIN.fullmatch(text) else _long_key(text)
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, int | np.integer):
+        return float(value) if abs(value) < 10**15 else str(value) if abs(value) < 10**100 else math.inf
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else float(value if isinstance(value, float) else str(value))
+    return "" if value is None else key_of(str(value))
+
+
+def _long_key(text: str) -> Key:
+    # Codes of 16 digits or more, such as SNOMED's, would collide as floats.
+    return float(text) if not text.isdigit() and _PLAIN.fullmatch(text) else text
+
+
+def number_in(text: str, notation: Notation) -> float | None:
+    """The number that a `text_key` spells, if any."""
+    if _EITHER_WAY.fullmatch(text):
+        mark = text[-4]
+        if mark not in notation:
+            raise AmbiguousNumberError
+        return float(text.replace(mark, "." if mark == notation.decimal else ""))
+    if _PLAIN.fullmatch(pointed := text.replace(",", ".")):
+        return float(pointed)
+    if grouped := _GROUPED.fullmatch(text):
+        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
+    return None
+
+
+def as_text(value: object) -> str | None:
+    """A typed cell as text that reads back as the same value under any notation."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float | np.floating):
+        if math.isnan(value):
+            return None
+        if abs(value) >= 1e15:
+            return np.format_float_scientific(value)
+        text = str(int(value)) if value == int(value) else str(value)
+        return text + "0" if _EITHER_WAY.fullmatch(text) else text
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it: short, and with nothing that a terminal would act on."""
+    if isinstance(value, float | np.floating):
+        return f"{value:.12g}"
+    if isinstance(value, int):
+        return str(value).lower() if abs(value) < 10**100 else "a very large number"
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(values: "list[object] | tuple[object, ...]", most: int = 12) -> str:
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(shown, values[:most])) + more

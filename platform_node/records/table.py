@@ -1,0 +1,172 @@
+"""An export as every source hands it over: named columns of values that nobody has interpreted yet."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kinhash_protocol import limits
+from kinhash_protocol.errors import DataError
+from platform_node.maths.cells import Integers
+from platform_node.records.mapping import SiteMap
+from platform_node.records.report import Finding
+from platform_node.records.spelling import Key, as_text, key_of, text_key
+
+Values: TypeAlias = Any  # a pyarrow array or chunked array; pyarrow has no type stubs
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a source is asked for."""
+
+    id: str
+    headings: tuple[str, ...]  # the header is the row that holds most of these
+    mapping: SiteMap
+    everything: bool = False  # a draft looks at every column
+    units: Mapping[str, str] = field(default_factory=dict)  # the study's unit for each of its columns
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(map(text_key, (self.id, *self.headings)))
+
+    def wants(self, heading: object) -> bool:
+        return self.everything or text_key(heading) in self.keys
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column of an export."""
+
+    heading: str
+    values: Values
+    rows: Integers  # where each value stands in the file
+    file: str = ""  # within a folder
+    title: str = ""  # a description that the file carries
+    unit: str = ""
+    labels: Mapping[Key, str] = field(default_factory=dict)
+    user_missing: frozenset[Key] = frozenset()
+
+    def take(self, positions: Integers, rows: Integers | None = None) -> "Field":
+        rows = self.rows[positions] if rows is None else rows
+        return replace(self, values=self.values.take(from_numpy(positions)), rows=rows)
+
+    def among(self, wanted: Iterable[object]) -> "np.typing.NDArray[np.bool_]":
+        """Which rows hold one of these values, or a code that has one of them as its label."""
+        keys, (values, places) = set(map(key_of, wanted)), distinct(self.values)
+        keys |= {code for code, label in self.labels.items() if key_of(label) in keys}
+        return np.array([key_of(value) in keys for value in values.to_pylist()], np.bool_)[places]
+
+    def finding(self, where: Any, cause: str, remedy: str) -> Finding:
+        return Finding.at(self.rows[where], cause, remedy, self.heading, self.file)
+
+
+@dataclass
+class Table:
+    headings: list[str]  # of every column, read or not
+    fields: list[Field]
+    problems: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    delimiter: str = ""  # of a text file
+
+    def named(self, heading: str) -> list[Field]:
+        return self._by_key.get(text_key(heading), [])
+
+    def take(self, positions: Integers) -> "Table":
+        rows = {id(column.rows): column.rows for column in self.fields}  # most fields share one array
+        taken = {key: numbers[positions] for key, numbers in rows.items()}
+        return replace(
+            self, fields=[column.take(positions, taken[id(column.rows)]) for column in self.fields]
+        )
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Field]]:
+        found: dict[str, list[Field]] = {}
+        for column in self.fields:
+            found.setdefault(text_key(column.heading), []).append(column)
+        return found
+
+
+def check_size(rows: int, columns: int, width: int = 0) -> None:
+    """Refuse a table past a limit. `columns` counts those that are read, and `width` all."""
+    if max(columns, width) > limits.FILE_COLUMNS:
+        raise DataError(f"it has more columns than the limit of {limits.FILE_COLUMNS:,}. Export fewer.")
+    if rows * columns > limits.CELLS:
+        raise DataError(f"it has more cells than the limit of {limits.CELLS:,}. Export fewer rows.")
+
+
+def is_text(values: Values) -> bool:
+    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+
+
+def texts(values: Iterable[object]) -> Values:
+    """Cells of any mix of types as one column."""
+    return pa.array([as_text(value) for value in values], pa.large_string())
+
+
+def simplified(values: Values) -> Values:
+    """A typed column as text, integers, doubles, booleans or times."""
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return simplified(values.cast(kind.value_type))
+    if pa.types.is_float32(kind) or pa.types.is_decimal(kind):
+        # Through text, so that a single-precision 2.3 is 2.3 and a long whole number keeps its digits.
+        text = values.cast(pa.string())
+        return text if getattr(kind, "scale", None) == 0 else text.cast(pa.float64())
+    plain = (
+        pa.types.is_integer,
+        pa.types.is_float64,
+        pa.types.is_boolean,
+        pa.types.is_date,
+        pa.types.is_timestamp,
+    )
+    return values if is_text(values) or any(test(kind) for test in plain) else texts(values.to_pylist())
+
+
+def distinct(values: Values) -> tuple[Values, Integers]:
+    """The distinct values, null among them, and the place of each value in that list."""
+    coded = pc.dictionary_encode(values, null_encoding="encode")
+    chunks: Sequence[Values] = getattr(coded, "chunks", [coded])
+    if not chunks:
+        return values, np.zeros(0, np.int32)
+    return chunks[-1].dictionary, np.concatenate([np.from_dlpack(chunk.indices) for chunk in chunks])
+
+
+# pyarrow's own conversions to and from numpy import pandas, which takes longer than reading most files.
+
+
+def whole(values: Values) -> Values:
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def to_mask(flags: Values) -> "np.typing.NDArray[np.bool_]":
+    """Null counts as false."""
+    certain = pc.and_kleene(flags, pc.is_valid(flags))
+    return np.from_dlpack(whole(certain.cast(pa.uint8()))).astype(np.bool_)
+
+
+def to_floats(values: Values) -> "np.typing.NDArray[np.float64]":
+    """A writable copy, in which null is NaN."""
+    array = whole(values.cast(pa.float64(), safe=False))
+    if not len(array):
+        return np.zeros(0)
+    numbers = np.frombuffer(array.buffers()[1], np.float64, len(array), array.offset * 8)
+    return np.where(to_mask(pc.is_null(array)), np.nan, numbers) if array.null_count else numbers.copy()
+
+
+def from_numpy(positions: Integers) -> Values:
+    wide = np.ascontiguousarray(positions, np.int64)
+    return pa.Array.from_buffers(pa.int64(), len(wide), [None, pa.py_buffer(wide)])
+
+
+def matching(values: Values, pattern: str) -> "np.typing.NDArray[np.bool_]":
+    """Which texts match a pattern from end to end."""
+    return to_mask(pc.match_substring_regex(values, f"^(?:{pattern})$"))
+
+
+def blank(values: Values) -> "np.typing.NDArray[np.bool_]":
+    empty = to_mask(pc.is_null(values, nan_is_null=True))
+    return empty | matching(values, r"[\s\p{Z}\x1a]*") if is_text(values) else empty
