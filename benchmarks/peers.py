@@ -45,6 +45,23 @@ IMPUTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+def impute(imputer: Callable[[np.ndarray], np.ndarray], layout: Features, cells: np.ndarray) -> np.ndarray:
+    """A peer's estimate of every feature.
+
+    The peer is not shown a category's first level. It follows from the others, which are missing at the same
+    time, so a peer that leant on it would do needlessly badly.
+    """
+    first = [layout.starts[at] for at, column in enumerate(layout.columns) if column.type == "category"]
+    shown = np.setdiff1d(np.arange(layout.width), first)
+    answers = imputer(layout.encode_dense(cells)[:, shown])
+    estimates = np.zeros((len(answers), layout.width))
+    estimates[:, shown] = answers
+    estimates[:, first] = (
+        1 - np.add.reduceat(estimates, layout.starts[:-1], axis=1)[:, layout.column_of[first]]
+    )
+    return estimates
+
+
 def k_means(points: np.ndarray, k: int = 5, seed: int = 0) -> np.ndarray:
     """Each point's cluster: the best of ten runs."""
     return KMeans(k, n_init=10, random_state=seed).fit_predict(points)
