@@ -1,0 +1,1 @@
+"""The model for wide, sparse studies: a low-rank factor model from per-item private sums."""

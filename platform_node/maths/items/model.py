@@ -1,0 +1,177 @@
+"""The model of a study with [items]: how it is built, stored and asked."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from kinhash_protocol.study import Study
+from platform_node.maths import clusters
+from platform_node.maths.cells import Arrays, Cells, Floats, Integers, SparseCells
+from platform_node.maths.clusters import MeasuredCells, Profiles
+from platform_node.maths.columns.layout import Layout
+from platform_node.maths.items.calibration import Calibration, leverages
+from platform_node.maths.items.factors import Factors
+from platform_node.maths.items.rounds import Plan, fit_factors
+from platform_node.maths.items.symmetric import power
+from platform_node.maths.items.units import Units, take_census
+from platform_node.maths.model import Prediction
+from platform_node.maths.private_sum import Budget, Rounds, Sum
+
+_SCATTER_SHARE = 0.005
+_CLUSTER_SHARE = 0.07
+
+
+def fit(study: Study, cells: SparseCells, budget: Budget, key: bytes) -> Rounds["ItemModel"]:
+    census = yield from take_census(Layout(study), cells, budget)
+    values = census.units.standardise(cells)
+    plan = Plan.choose(census, cells.width, budget, 1 - census.spent - _SCATTER_SHARE - _CLUSTER_SHARE)
+    factors, counts = yield from fit_factors(values, plan, budget, key)
+
+    own = factors.positions(values)[:, 1:]
+    projection = yield from _projection(factors, counts, own, census.population, budget)
+    found = yield from clusters.cluster_cells(
+        own @ projection,
+        partial(_profiles, census.units, factors, projection),
+        population=census.population,
+        scatter=float(factors.rank),
+        budget=budget,
+        share=_CLUSTER_SHARE,
+        key=key,
+        covariance=projection.T @ projection,
+    )
+    clarity = float(np.average(factors.influence, weights=counts))
+    depth = census.active * census.cells / cells.width
+    return ItemModel(census.population, clarity, depth, census.units, factors, projection, found)
+
+
+@dataclass(frozen=True)
+class ItemModel:
+    population: float
+    influence: float  # the share of its weight that noise left a typical cell
+    depth: float  # roughly how many records have an average item
+    units: Units
+    factors: Factors
+    projection: Floats  # from a record's factors to its embedding
+    cluster_cells: MeasuredCells
+
+    @property
+    def dimensions(self) -> int:
+        return self.factors.rank
+
+    @property
+    def notes(self) -> list[str]:
+        if self.influence < 0.05:
+            return [
+                "This study has too few records for so many items at this epsilon: noise hides most of what "
+                "the sites could tell each other. Estimates are shrunk towards averages and rest mainly on "
+                "each site's own records, and matches and clusters are rough. More records, fewer items or "
+                "a larger epsilon would help."
+            ]
+        if self.influence < 0.5:
+            return ["Noise has shrunk the estimates for rare items towards the average of all items."]
+        if self.depth < 5:
+            return [
+                "Most items have very few records, so estimates are shrunk towards the average of all items."
+            ]
+        return []
+
+    @property
+    def means(self) -> Floats:
+        return self._description[0]
+
+    @property
+    def deviations(self) -> Floats:
+        return self._description[1]
+
+    def embed(self, cells: Cells) -> Floats:
+        positions = self.factors.positions(self.units.standardise(cells))
+        return (positions[:, 1:] @ self.projection).astype(np.float32)
+
+    def calibrate(self, cells: Cells) -> Arrays:
+        return Calibration.of(self.factors, self.units.standardise(cells)).arrays()
+
+    def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
+        """On a log scale, the estimate is the median."""
+        factors = Calibration.from_arrays(calibration).factors
+        return self.units.restore(factors.positions(self.units.standardise(cells)) @ factors.loadings.T)
+
+    def predict(self, record: Cells, columns: Integers, calibration: Arrays) -> Prediction:
+        own = Calibration.from_arrays(calibration)
+        values = self.units.standardise(record if isinstance(record, SparseCells) else np.atleast_2d(record))
+        wanted = np.zeros(values.width, bool)
+        wanted[columns] = True
+        items = np.flatnonzero(wanted)
+        posterior = own.factors.posterior(values)
+        expected = own.factors.loadings[items] @ posterior.positions[0]
+        doubt, item_doubt = leverages(own.factors, posterior, np.zeros_like(items), items)
+
+        # Taking one cell out of a linear fit needs no new fit.
+        aside = wanted[values.items]
+        at = np.searchsorted(items, values.items[aside])
+        doubt[at] /= 1 - doubt[at]
+        expected[at] -= doubt[at] * (values.values[aside] - expected[at])
+
+        deviations = np.sqrt(own.factors.variances[items] * (1 + doubt) * (1 + item_doubt))
+        answers = np.full((3, values.width), np.nan)
+        answers[:, items] = self.units.restore(expected + np.outer([0, *own.quantiles], deviations))
+        return Prediction(*answers)
+
+    def arrays(self) -> Arrays:
+        numbers = {
+            "population": self.population,
+            "typical_influence": self.influence,
+            "depth": self.depth,
+            "centre": self.units.centre,
+            "spread": self.units.spread,
+        }
+        return {
+            **{name: np.array([number]) for name, number in numbers.items()},
+            **self.factors.arrays(),
+            "projection": self.projection,
+            **self.cluster_cells.arrays(),
+        }
+
+    @classmethod
+    def from_arrays(cls, study: Study, arrays: Arrays) -> Self:
+        names = "population", "typical_influence", "depth", "centre", "spread"
+        population, influence, depth, centre, spread = (float(arrays[name][0]) for name in names)
+        units, found = Units(Layout(study), centre, spread), MeasuredCells.from_arrays(arrays)
+        return cls(
+            population, influence, depth, units, Factors.from_arrays(arrays), arrays["projection"], found
+        )
+
+    @cached_property
+    def _description(self) -> tuple[Floats, Floats]:
+        loadings = self.factors.loadings
+        return self.units.describe(
+            loadings[:, 0], self.factors.variances + (loadings[:, 1:] ** 2).sum(axis=1)
+        )
+
+
+def _projection(
+    factors: Factors, counts: Floats, own: Floats, population: float, budget: Budget
+) -> Rounds[Floats]:
+    """Distances after this are distances between estimates, over the items that records really have."""
+    loadings = factors.loadings[:, 1:]
+    gram = loadings.T @ (loadings * (counts / counts.sum())[:, None]) + 1e-12 * np.eye(factors.rank)
+    projection = power(gram / np.trace(gram), 0.5, 1e-4)
+    # A record's squared length is 1 on average, or less if it has few cells. It is cut to 9.
+    squares = np.minimum(((own @ projection) ** 2).sum(axis=1), 9)
+    total = yield Sum("scatter", np.array([squares.sum()]), 9.0, _SCATTER_SHARE)
+    doubt = (3 * budget.noise(9.0, _SCATTER_SHARE)) ** 2
+    scatter = np.clip((total[0] * population + 0.7 * doubt) / (population**2 + doubt), 0.02, 2)
+    return projection * math.sqrt(factors.rank / scatter)
+
+
+def _profiles(
+    units: Units, factors: Factors, projection: Floats, _members: Integers, sizes: Floats, centres: Floats
+) -> Rounds[Profiles]:
+    """What the model expects at each cell's centre. This asks for no sum."""
+    yield from ()
+    expected = factors.loadings[:, 0] + np.linalg.solve(projection, centres.T).T @ factors.loadings[:, 1:].T
+    means = units.describe(expected, factors.variances)[0].astype(np.float32)
+    layout = units.layout
+    return Profiles(means, sizes[:, None], layout.features.low, layout.features.high, layout.category)
