@@ -10,6 +10,7 @@ from platform_node.maths.cells import Floats
 from platform_node.maths.randomness import Stream
 
 UNIT = 2.0**20  # the length of a unit vector
+GRID = 2.0**12  # steps to which one standard deviation of an embedding is rounded
 
 
 def bell(stream: Stream, *shape: int) -> Floats:

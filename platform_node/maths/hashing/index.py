@@ -11,6 +11,9 @@ from kinhash_protocol.packing import spread
 from platform_node.maths.cells import Arrays, Integers
 from platform_node.maths.randomness import Stream, subkey
 
+# Multiplying by one of these scrambles 32-bit numbers, and by the other restores them.
+_SCRAMBLE, _RESTORE = np.uint32(0x9E3779B1), np.uint32(pow(0x9E3779B1, -1, 2**32))
+
 
 @dataclass(frozen=True)
 class Hashed:
@@ -20,6 +23,19 @@ class Hashed:
     counts: NDArray[np.uint32]  # the length of each run
     rows: NDArray[np.uint32]  # for each record id, its row of the site's cells
     sketches: NDArray[np.uint64]  # one for each row; they never leave the node
+
+    def candidates(self, record_ids: Integers, exclude: int | None) -> tuple[Integers, Integers]:
+        """The distinct rows behind record ids, and how often each occurs.
+
+        They come scrambled. Otherwise ties would go to the top of a file, which may be sorted by an outcome.
+        """
+        rows = self.rows.take(record_ids)
+        if exclude is not None:
+            rows = rows[rows != exclude]
+        rows *= _SCRAMBLE
+        rows.sort()
+        edges = _run_edges(rows)
+        return (rows.take(edges[:-1]) * _RESTORE).astype(np.int64), edges[1:] - edges[:-1]
 
     def arrays(self) -> Arrays:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -57,11 +73,11 @@ class Indexer:
             labels = labels.take(shuffled)
             order = _sorting(labels)
             labels = labels.take(order)
-            starts = np.flatnonzero(run_starts(labels))
-            found = self.tokens(table, labels[starts])
+            edges = _run_edges(labels)
+            found = self.tokens(table, labels[edges[:-1]])
             runs = np.argsort(found)
-            sizes = np.diff(starts, append=len(labels))[runs]
-            rows[table] = shuffled.take(order.take(spread(starts[runs], sizes)))
+            sizes = np.diff(edges)[runs]
+            rows[table] = shuffled.take(order.take(spread(edges[runs], sizes)))
             tokens.append(found[runs])
             counts.append(sizes.astype(np.uint32))
         return Hashed(np.concatenate(tokens), np.concatenate(counts), rows.ravel(), sketches)
@@ -79,11 +95,11 @@ def pack_buckets(bits: NDArray[np.bool_]) -> Integers:
     return buckets
 
 
-def run_starts(ascending: Integers) -> NDArray[np.bool_]:
-    """Marks the first of each run of equal values."""
-    first = np.ones(len(ascending), bool)
-    np.not_equal(ascending[1:], ascending[:-1], out=first[1:])
-    return first
+def _run_edges(ascending: Integers) -> Integers:
+    """Where each run of equal values starts, and where the last one ends."""
+    edge = np.ones(len(ascending) + 1, bool)
+    np.not_equal(ascending[1:], ascending[:-1], out=edge[1:-1])
+    return edge.nonzero()[0]
 
 
 def _sorting(keys: Integers) -> Integers:

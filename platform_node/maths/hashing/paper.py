@@ -42,12 +42,10 @@ class PaperScheme:
     def rank(
         self, hashed: Hashed, record_ids: Integers, sketch: bytes, k: int | None, exclude: int | None
     ) -> tuple[Integers, Integers]:
-        rows, collisions = np.unique(hashed.rows.take(record_ids), return_counts=True)
+        rows, collisions = hashed.candidates(record_ids, exclude)
         distances = np.maximum(self.tables - collisions, 0)
-        best = np.argsort(distances.astype(np.uint8), kind="stable")
-        if exclude is not None:
-            best = best[rows[best] != exclude]
-        return rows[best[:k]].astype(np.int64), distances[best[:k]]
+        best = np.argsort(distances.astype(np.uint8), kind="stable")[:k]
+        return rows[best], distances[best]
 
     def order(self, cells: Cells) -> Integers:
         axes = self._uniform("hashing/paper/order", _ORDER_DIMENSIONS)
