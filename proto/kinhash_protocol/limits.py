@@ -16,6 +16,7 @@ CANDIDATES = 200_000
 RECORDS = 20_000_000  # record ids, one per record and table, fit 32 bits
 ID_BYTES = 128
 DATA_BYTES = 4_000_000_000  # a file, once unpacked; it is held in memory while it is read
+WORKBOOK_BYTES = 500_000_000  # an Excel file, once unpacked, which takes minutes to read
 CELLS = 1_000_000_000  # rows times the columns that are read: 8 GB as numbers
 FILE_COLUMNS = 20_000  # a little more than a spreadsheet holds
 ROW_BYTES = 4_000_000  # one row of text or one FHIR resource
