@@ -3,11 +3,15 @@
 import ipaddress
 import secrets
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from kinhash_protocol import limits
+from kinhash_protocol.errors import StudyError
 
 _CA_LIFE = timedelta(days=30 * 365)  # every node pins it, so replacing it means inviting everyone again
 _SERVER_LIFE = timedelta(days=90)
@@ -29,6 +33,12 @@ def new_authority() -> tuple[str, str]:
     return _pem(certificate, key)
 
 
+def new_self_signed() -> tuple[str, str]:
+    """A certificate that is its own CA, for two ends that share one key."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), _name("Kinhash")
+    return _pem(_draft(name, name, key, _CA_LIFE).sign(key, hashes.SHA256()), key)
+
+
 def new_server_certificate(ca_certificate: str, ca_key: str, host: str) -> tuple[str, str]:
     authority = x509.load_pem_x509_certificate(ca_certificate.encode())
     signer = serialization.load_pem_private_key(ca_key.encode(), None)
@@ -48,6 +58,18 @@ def new_server_certificate(ca_certificate: str, ca_key: str, host: str) -> tuple
         .sign(signer, hashes.SHA256())
     )
     return _pem(certificate, key)
+
+
+def read_authorities(file: Path) -> str:
+    """The certificates in a PEM file, and nothing else in it: this text goes into every invite."""
+    try:
+        found = x509.load_pem_x509_certificates(file.read_bytes())
+    except ValueError:
+        raise StudyError(f"{file} holds no PEM certificate.") from None
+    text = "".join(certificate.public_bytes(serialization.Encoding.PEM).decode() for certificate in found)
+    if len(text) > limits.INVITE_BYTES - 1_024:
+        raise StudyError(f"{file} is too large for an invite. Keep only the CA that signs the coordinator.")
+    return text
 
 
 def expiry(certificate: str) -> datetime:

@@ -1,7 +1,6 @@
 """The coordinator as a whole: what an operator can ask of it, and its gRPC server."""
 
 import asyncio
-import ipaddress
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -21,8 +20,9 @@ from coordinator.store import Change, Store
 from coordinator.tls import ServerCertificate
 from coordinator.traffic import Traffic
 from kinhash_protocol import limits
+from kinhash_protocol.addresses import is_loopback, split_address
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError, describe_fault
-from kinhash_protocol.invite import split_address, write_invite
+from kinhash_protocol.invite import write_invite
 from kinhash_protocol.study import Study
 from kinhash_protocol.v1.identity_pb2 import Invite
 from kinhash_protocol.v1.service_pb2_grpc import add_CoordinatorServiceServicer_to_server
@@ -56,13 +56,6 @@ def initialise(engine: Engine, address: str, trusted_ca: str | None, by: str) ->
         ).items():
             change.add(schema.settings, name=name, value=value)
         change.log(by, "init", detail=address)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Coordinator:
@@ -131,6 +124,8 @@ class Coordinator:
                 f"Cannot listen on {listen}. Is another program using that port?"
             ) from None
         await server.start()
+        if self.settings["address"].endswith(":0"):  # a simulation takes any free port
+            self.address = self.settings["address"].removesuffix("0") + str(port)
         self.certificate = certificate
         upkeep = asyncio.create_task(self._keep_up(certificate))
         try:

@@ -66,6 +66,14 @@ upload_parts = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
+# Who may log in to the console.
+operators = Table(
+    "operators",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("password_hash", Text, nullable=False),
+)
+
 audit = Table(
     "audit",
     metadata,

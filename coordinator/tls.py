@@ -7,8 +7,8 @@ from pathlib import Path
 import grpc
 
 from coordinator import certificates
+from kinhash_protocol.addresses import split_address
 from kinhash_protocol.errors import StudyError
-from kinhash_protocol.invite import split_address
 
 log = logging.getLogger(__name__)
 

@@ -1,27 +1,16 @@
 """An invite as one word of text, fit for an email or an environment variable."""
 
 import base64
-import re
 import zlib
 
 from kinhash_protocol import limits
+from kinhash_protocol.addresses import split_address
 from kinhash_protocol.decoding import decode
-from kinhash_protocol.errors import KinhashError, RefusedError, StudyError
+from kinhash_protocol.errors import KinhashError, RefusedError
 from kinhash_protocol.study import check_name
 from kinhash_protocol.v1.identity_pb2 import Invite
 
 PREFIX = "kinhash1."
-_ADDRESS = re.compile(r"([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5})")
-
-
-def split_address(address: str) -> tuple[str, int]:
-    """The host, without brackets, and the port."""
-    match = _ADDRESS.fullmatch(address)
-    if not match or int(match[2]) > 65_535:
-        raise StudyError(
-            f"{address[:80]!r} is not an address. Write it as host:port, like hub.example.org:7443."
-        )
-    return match[1].strip("[]"), int(match[2])
 
 
 def write_invite(invite: Invite) -> str:

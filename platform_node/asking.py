@@ -1,0 +1,126 @@
+"""Sends a query through the coordinator, and opens what comes back."""
+
+import asyncio
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinhash_protocol import limits
+from kinhash_protocol.decoding import decode
+from kinhash_protocol.errors import RefusedError, UnavailableError
+from kinhash_protocol.packing import COUNT, FLOAT, WORD, pack, unpack
+from kinhash_protocol.signing import Purpose
+from kinhash_protocol.v1 import query_pb2 as pb
+from kinhash_protocol.v1.service_pb2 import Call
+from platform_node.answers import reference
+from platform_node.build import Ready, Site
+from platform_node.maths.cells import Cells, Floats
+
+_REASONS = {
+    pb.ABSENCE_OFFLINE: "it is offline",
+    pb.ABSENCE_LATE: "it did not answer in time",
+    pb.ABSENCE_INTERRUPTED: "its link was cut",
+    pb.ABSENCE_OVER_QUOTA: "this site has used up its daily quota there",
+    pb.ABSENCE_DECLINED: "it declines routed queries",
+    pb.ABSENCE_REFUSED: "a message failed a check",
+}
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Replies:
+    result: pb.Result
+    findings: dict[str, pb.Findings]
+    missing: dict[str, str]  # by site: why it gave no answer
+
+    def matches(self) -> list[dict[str, Any]]:
+        sites = [outcome.site for outcome in self.result.outcomes]
+        places = dict.fromkeys(self.findings, 0)
+        rows = []
+        for number, twentieths in zip(self.result.match_sites, self.result.similarities, strict=False):
+            if number < len(sites) and (site := sites[number]) in self.findings:
+                found = self.findings[site]
+                rows.append(
+                    {
+                        "site": site,
+                        "reference": reference(site, found.reference_stem, places[site]),
+                        "similarity": min(twentieths, 20) / 20,
+                        "contact": found.contact[:200] or f"the data steward at {site}",
+                    }
+                )
+                places[site] += 1
+        return rows
+
+    def means(self, size: int) -> tuple[Floats, Floats]:
+        """PPCP's equation 7: each feature's mean over all sites, NaN where nobody has it, and its count."""
+        sums, counts = np.zeros(size), np.zeros(size)
+        for found in self.findings.values():
+            sums += unpack(FLOAT, found.sums, least=size, most=size)
+            counts += unpack(COUNT, found.counts, least=size, most=size)
+        return np.divide(sums, counts, out=np.full(size, np.nan), where=counts > 0), counts
+
+
+class Asker:
+    def __init__(self, site: Site, own_records: dict[bytes, str]) -> None:
+        self._site, self._own_records = site, own_records
+        self._room = asyncio.Semaphore(limits.QUERIES_IN_FLIGHT // 2)
+
+    async def ask(
+        self, ready: Ready, kind: pb.Kind.ValueType, k: int, record: Cells | None, own: str | None, by: str
+    ) -> Replies:
+        """`own` is the id of the record asked about, if it is this site's; it never leaves the node."""
+        tokens, sketch = ready.shared.scheme.query(record) if record is not None else (np.empty(0, WORD), b"")
+        ask = pb.Ask(fingerprint=ready.manifest.fingerprint, kind=kind, k=k, tokens=pack(WORD, tokens))
+        query = pb.Query(kind=kind, k=k, sketch=sketch).SerializeToString()
+        async with self._room:
+            last_start = time.monotonic() + 2 * limits.REDIAL_SECONDS
+            for _ in range(_TRIES - 1):
+                # A site answers a query id once, so after a cut the query is asked anew.
+                try:
+                    replies = await self._once(ready, ask, query, own, by)
+                    cut = any(
+                        outcome.absence == pb.ABSENCE_INTERRUPTED for outcome in replies.result.outcomes
+                    )
+                    if not cut or time.monotonic() > last_start:
+                        return replies
+                except UnavailableError:
+                    if time.monotonic() > last_start:
+                        raise
+                await asyncio.sleep(0.05)
+            return await self._once(ready, ask, query, own, by)
+
+    async def _once(self, ready: Ready, ask: pb.Ask, query: bytes, own: str | None, by: str) -> Replies:
+        site, manifest = self._site, ready.manifest
+        await site.link.reach()
+        ask.query_id = query_id = secrets.token_bytes(16)
+        for member in manifest.members:
+            ask.sealed[member] = ready.keys.seal(Purpose.QUERY, member, query_id, query)
+        with site.store.change(durable=False) as change:
+            what = pb.Kind.Name(ask.kind).removeprefix("KIND_").lower()
+            change.log(by, "ask", manifest.study.name, f"{what}, k = {ask.k}" if ask.k else what)
+        if own:
+            self._own_records[query_id] = own
+        try:
+            async with asyncio.timeout(limits.QUERY_SECONDS + 2):
+                result = (await site.link.call(Call(ask=ask))).result
+        except TimeoutError:
+            raise UnavailableError("The coordinator did not answer in time.") from None
+        finally:
+            self._own_records.pop(query_id, None)
+        # A member that the coordinator leaves out is named too, whatever the reason.
+        findings, missing = {}, dict.fromkeys(manifest.members, "it has left the study")
+        for outcome in result.outcomes:
+            if missing.pop(outcome.site, None) is None:
+                continue
+            if outcome.absence:
+                missing[outcome.site] = _REASONS.get(outcome.absence, "it gave no reason")
+            elif outcome.sealed:
+                try:
+                    content = ready.keys.open(Purpose.FINDINGS, outcome.site, query_id, outcome.sealed)
+                    findings[outcome.site] = decode(pb.Findings, content)
+                except RefusedError:
+                    missing[outcome.site] = _REASONS[pb.ABSENCE_REFUSED]
+        return Replies(result, findings, missing)

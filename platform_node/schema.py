@@ -1,0 +1,69 @@
+"""The node's tables. A change here needs a step in `migrations/`."""
+
+from sqlalchemy import Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+
+# The site's name, the node's secret, and where the coordinator is.
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+# A row for every approval that this site ever gave. Rows are never deleted: they are the privacy ledger.
+builds = Table(
+    "builds",
+    metadata,
+    Column("fingerprint", LargeBinary, primary_key=True),
+    Column("study", Text, nullable=False),
+    Column("standing", Text, nullable=False),
+    Column("epsilon", Float, nullable=False),
+    Column("charged", Boolean, nullable=False),  # a sum has been prepared, so the whole epsilon counts
+    Column("approved_at", Text, nullable=False),
+    Column("approved_by", Text, nullable=False),
+    Column("answers_queries", Boolean, nullable=False),
+    Column("manifest", LargeBinary),
+    Column("source", Text),
+    Column("mapping", Text),
+    Column("secret", LargeBinary),
+    Column("keys", LargeBinary),
+    Column("data_at", Text),  # when the source was last changed, or read
+    Column("built_at", Text),
+    # Names of folders of arrays on the shelf.
+    Column("records_name", Text),
+    Column("model_name", Text),
+    Column("index_name", Text),
+)
+
+# Sealed build messages, stored before anyone can fetch them.
+journal = Table(
+    "journal",
+    metadata,
+    Column("fingerprint", LargeBinary, primary_key=True),
+    Column("step", Text, primary_key=True),
+    Column("recipient", Text, primary_key=True),
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    Column("parts", Integer, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+# A row for every answer. It refuses a replay, counts towards the quota, and resolves references.
+answers = Table(
+    "answers",
+    metadata,
+    Column("stem", Text, primary_key=True),
+    Column("fingerprint", LargeBinary, nullable=False),
+    Column("study", Text, nullable=False),
+    Column("asker", Text, nullable=False),
+    Column("at", Integer, nullable=False),  # seconds since 1970
+    Column("ids", Text),  # JSON, best match first; cleared when the references expire
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    *(Column(name, Text, nullable=False) for name in ("at", "actor", "action", "study", "detail", "digest")),
+)

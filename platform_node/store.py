@@ -1,0 +1,74 @@
+"""Reads and writes the node's SQLite database, from the event loop's thread alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Executable, insert, select, update
+
+from kinhash_protocol import audit_chain
+from platform_node import schema
+
+_ADD_ENTRY = insert(schema.audit)
+
+
+class Change:
+    """One transaction. Its audit entry is stored with it or not at all."""
+
+    def __init__(self, connection: Connection, last: audit_chain.Entry) -> None:
+        self.execute = connection.execute
+        self.last = last
+
+    def set(self, **settings: str) -> None:
+        for name, value in settings.items():
+            self.execute(insert(schema.settings).prefix_with("OR REPLACE"), {"name": name, "value": value})
+
+    def update_build(self, fingerprint: bytes, **values: Any) -> None:
+        self.execute(update(schema.builds).where(schema.builds.c.fingerprint == fingerprint).values(values))
+
+    def log(self, actor: str, action: str, study: str = "", detail: str = "") -> None:
+        self.last = audit_chain.follow(self.last, actor, action, study, detail)
+        self.execute(_ADD_ENTRY, self.last._asdict())
+
+
+class Store:
+    def __init__(self, engine: Engine) -> None:
+        self._connection = engine.connect()
+        self._durable = True
+        newest = self.rows(select(schema.audit).order_by(schema.audit.c.number.desc()).limit(1))
+        self._last = audit_chain.Entry(**newest[0]) if newest else audit_chain.START
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def change(self, *, durable: bool = True) -> Iterator[Change]:
+        """Every change survives a crash of the process. A durable one also waits for the disk."""
+        if durable != self._durable:
+            self._pragma(f"synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        change = Change(self._connection, self._last)
+        with self._connection.begin():
+            yield change
+        self._last = change.last
+
+    def erase_history(self) -> None:
+        """Empty the write-ahead log, which still holds what was just deleted."""
+        self._pragma("wal_checkpoint(TRUNCATE)")
+
+    def rows(self, query: Executable) -> list[dict[str, Any]]:
+        with self._connection.begin():
+            return [dict(row) for row in self._connection.execute(query).mappings()]
+
+    def settings(self) -> dict[str, str]:
+        return {row["name"]: row["value"] for row in self.rows(select(schema.settings))}
+
+    def builds(self) -> list[dict[str, Any]]:
+        return self.rows(select(schema.builds).order_by(schema.builds.c.approved_at))
+
+    def audit(self, after: int, most: int) -> list[audit_chain.Entry]:
+        query = select(schema.audit).where(schema.audit.c.number > after).order_by("number").limit(most)
+        return [audit_chain.Entry(**row) for row in self.rows(query)]
+
+    def _pragma(self, text: str) -> None:
+        self._connection.connection.cursor().execute(f"PRAGMA {text}").close()  # not inside a transaction
