@@ -1,1 +1,49 @@
-"""Kinhash."""
+"""Find similar patients, predict missing values and cluster across hospitals, without pooling records.
+
+`connect` talks to a site's running node. `simulate` runs a whole federation on this machine.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kinhash_protocol.errors import (
+    DataError,
+    KinhashError,
+    NotFoundError,
+    RefusedError,
+    StudyError,
+    UnavailableError,
+)
+
+if TYPE_CHECKING:
+    from kinhash.simulation import Federation, simulate
+    from kinhash.site import Clusters, Site, connect
+
+__all__ = [
+    "Clusters",
+    "DataError",
+    "Federation",
+    "KinhashError",
+    "NotFoundError",
+    "RefusedError",
+    "Site",
+    "StudyError",
+    "UnavailableError",
+    "connect",
+    "simulate",
+]
+
+# Loaded on first use, so that the command line starts without pandas and gRPC.
+_MODULES = {
+    "Clusters": "site",
+    "Site": "site",
+    "connect": "site",
+    "Federation": "simulation",
+    "simulate": "simulation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'kinhash' has no attribute {name!r}")
+    return getattr(import_module(f"kinhash.{_MODULES[name]}"), name)

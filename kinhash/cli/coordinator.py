@@ -1,0 +1,192 @@
+"""`kinhash coordinator`: the operator's commands."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kinhash.cli import lifetime
+from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyFile, StudyName
+from kinhash.cli.printing import JsonOption, note, print_json, print_table, say
+from kinhash.homes import Home, user_name
+from kinhash_protocol.errors import StudyError
+
+log = logging.getLogger(__name__)
+app = typer.Typer(help="Run the coordinator: enrol sites and offer studies.", no_args_is_help=True)
+study_app = typer.Typer(help="Add, amend, list and close studies.", no_args_is_help=True)
+app.add_typer(study_app, name="study")
+
+SiteName = Annotated[str, typer.Argument(metavar="SITE", help="The site's name, as studies will list it.")]
+
+
+def database_url() -> str | None:
+    """From the environment alone, since a command line would show its password."""
+    return os.environ.get("KINHASH_DATABASE_URL") or None
+
+
+def call(home: Path | None, command: str, /, **arguments: Any) -> Any:
+    from kinhash.hosting.reaching import reach
+
+    with reach(Home.of("coordinator", home), database_url()) as coordinator:
+        return coordinator.call(command, **arguments)
+
+
+@app.command()
+def init(
+    address: Annotated[
+        str, typer.Option(envvar="KINHASH_ADDRESS", help="The host:port that nodes will dial.")
+    ] = "localhost:7443",
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(envvar="KINHASH_CA_FILE", help="Have nodes trust this CA (PEM), not our own."),
+    ] = None,
+    public_ca: Annotated[
+        bool, typer.Option("--public-ca", envvar="KINHASH_PUBLIC_CA", help="Have nodes trust the public CAs.")
+    ] = False,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set up a coordinator and its certificate authority."""
+    from coordinator.certificates import read_authorities
+    from kinhash.hosting import coordinator
+
+    if ca_file and public_ca:
+        raise StudyError("Give --ca-file or --public-ca, not both.")
+    trusted = read_authorities(ca_file) if ca_file else "" if public_ca else None
+    place = Home.of("coordinator", home)
+    coordinator.init(place, address, trusted, user_name(), database_url())
+    if as_json:
+        return print_json({"home": place.path, "address": address})
+    say(f"The coordinator is set up in {place.path}. Nodes will dial {address}.")
+    return say("Next: `kinhash coordinator serve`, and `kinhash coordinator invite SITE` for each site.")
+
+
+@app.command()
+def serve(
+    listen: Annotated[
+        str | None,
+        typer.Option(envvar="KINHASH_LISTEN", help="The host:port to bind. Default: the address's port."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None,
+        typer.Option(envvar="KINHASH_TLS_CERT", help="A certificate chain (PEM) to present to nodes."),
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(envvar="KINHASH_TLS_KEY", help="Its key (PEM).")] = None,
+    console: Annotated[
+        str | None, typer.Option(envvar="KINHASH_CONSOLE", help="The console's host:port.")
+    ] = None,
+    home: HomeOption = None,
+    attached: AttachedOption = False,
+) -> None:
+    """Serve nodes and the operator's console, until stopped."""
+    stop = lifetime.prepare(attached=attached)
+    from kinhash.hosting import coordinator
+
+    if bool(tls_cert) != bool(tls_key):
+        raise StudyError("Give both --tls-cert and --tls-key.")
+    options = coordinator.Options(
+        database_url(), listen, (tls_cert, tls_key) if tls_cert and tls_key else None
+    )
+    with coordinator.serving(Home.of("coordinator", home), options) as running:
+        log.info("Serving nodes at %s", running.address)
+        lifetime.wait(stop)
+
+
+@app.command()
+def status(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Show the sites and the studies."""
+    overview = call(home, "status")
+    if as_json:
+        return print_json(overview)
+    say(f"Coordinator at {overview['address']}: {'serving' if overview['serving'] else 'not running'}\n")
+    print_table(
+        overview["sites"], "" if overview["sites"] else "No sites yet: `kinhash coordinator invite SITE`."
+    )
+    say()
+    return _print_studies(overview["studies"])
+
+
+@app.command()
+def invite(
+    site: SiteName,
+    hours: Annotated[float, typer.Option(help="How long the invite works.")] = 72,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write it to this file.")] = None,
+    by: ByOption = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a one-time invite for a site."""
+    text = call(home, "invite", site=site, hours=hours, by=by or user_name())
+    if output:
+        output.touch(mode=0o600)
+        output.write_text(text + "\n")
+    if as_json:
+        return print_json({"site": site, "invite": text})
+    if not output:
+        say(text)
+    return note(
+        f"Send this privately to {site}. It works once, within {hours:g} hours: `kinhash node join INVITE`."
+    )
+
+
+@app.command()
+def revoke(site: SiteName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Shut a site out, and delete its indexes at once."""
+    call(home, "revoke", site=site, by=by or user_name())
+    print_json({"revoked": site}) if as_json else say(f"Site {site} is revoked, and its indexes are deleted.")
+
+
+@study_app.command()
+def add(study: StudyFile, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Offer a study to its sites."""
+    _offer("add_study", study, by, home, as_json)
+
+
+@study_app.command()
+def amend(
+    study: StudyFile, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
+) -> None:
+    """Offer a changed study. The old build serves until every site has approved and built the new one."""
+    _offer("amend_study", study, by, home, as_json)
+
+
+@study_app.command("list")
+def list_studies(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Show each study's state and fingerprint."""
+    (print_json if as_json else _print_studies)(call(home, "status")["studies"])
+
+
+@study_app.command()
+def close(
+    study: StudyName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
+) -> None:
+    """End a study, and delete its indexes at once."""
+    call(home, "close_study", name=study, by=by or user_name())
+    print_json({"closed": study}) if as_json else say(
+        f"Study {study} is closed, and its indexes are deleted."
+    )
+
+
+def _offer(command: str, file: Path, by: str | None, home: Path | None, as_json: bool) -> None:
+    from kinhash.files import load_study
+
+    entry = call(home, command, definition=load_study(file).as_mapping(), by=by or user_name())
+    if as_json:
+        return print_json(entry)
+    say(f"Study {entry['study']}, revision {entry['revision']}: {entry['state']}")
+    if not entry["proposed"]:
+        return say(
+            "It gets its fingerprint when all its sites have joined: `kinhash coordinator study list`."
+        )
+    say(f"Fingerprint: {entry['fingerprint']}")
+    return say(f"Next, each site's steward runs `kinhash node review {entry['study']}`.")
+
+
+def _print_studies(studies: list[dict[str, Any]]) -> None:
+    rows = [
+        {name: entry[name] for name in ("study", "revision", "state", "sites", "fingerprint")}
+        for entry in studies
+    ]
+    print_table(rows, "" if rows else "No studies yet: `kinhash coordinator study add STUDY.toml`.")

@@ -1,0 +1,223 @@
+"""`kinhash node`: the commands of a site's steward and IT staff."""
+
+import logging
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kinhash.cli import lifetime
+from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyName
+from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
+from kinhash.cli.study import MapOption, print_report
+from kinhash.homes import Home, user_name
+from kinhash_protocol.errors import RefusedError
+
+if TYPE_CHECKING:
+    from kinhash.control import Caller
+
+log = logging.getLogger(__name__)
+app = typer.Typer(help="Run a site's node: join, approve studies, and see what it did.", no_args_is_help=True)
+
+DATA_HELP = "The site's export: a file, a FHIR or OMOP folder, or a database URL."
+ContactOption = Annotated[
+    str | None, typer.Option(envvar="KINHASH_CONTACT", help="Whom other sites should ask about a match.")
+]
+ProxyOption = Annotated[
+    str | None, typer.Option(envvar="KINHASH_PROXY", help="A CONNECT proxy's URL. Default: HTTPS_PROXY.")
+]
+
+
+def reach_node(home: Path | None) -> "AbstractContextManager[Caller]":
+    from kinhash.hosting.reaching import reach
+
+    return reach(Home.of("node", home))
+
+
+@app.command()
+def join(
+    invite: Annotated[str, typer.Argument(help="The invite, or a file that holds it.")],
+    contact: ContactOption = None,
+    proxy: ProxyOption = None,
+    by: ByOption = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make this node's keys, and enrol it with the coordinator."""
+    from kinhash.files import invite_text
+    from kinhash.hosting import node
+
+    joined = node.join(Home.of("node", home), invite_text(invite), by or user_name(), contact or "", proxy)
+    if as_json:
+        return print_json(joined)
+    return say(f"Joined {joined['coordinator']} as site {joined['site']}. Next: `kinhash node serve`.")
+
+
+@app.command()
+def serve(
+    invite_file: Annotated[
+        Path | None,
+        typer.Option(envvar="KINHASH_INVITE_FILE", help="Join with this invite, if not yet joined."),
+    ] = None,
+    refresh_every: Annotated[
+        float | None,
+        typer.Option(
+            envvar="KINHASH_REFRESH_EVERY",
+            metavar="HOURS",
+            min=0.0001,
+            help="Refresh every study this often.",
+        ),
+    ] = None,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(envvar="KINHASH_COORDINATOR", help="The coordinator's host:port, if it has moved."),
+    ] = None,
+    contact: ContactOption = None,
+    proxy: ProxyOption = None,
+    home: HomeOption = None,
+    attached: AttachedOption = False,
+) -> None:
+    """Stay connected to the coordinator, build approved studies and answer queries, until stopped."""
+    stop = lifetime.prepare(attached=attached)
+    from kinhash.hosting import node
+    from kinhash.hosting.schedule import refresh_until
+    from kinhash_protocol.addresses import split_address
+
+    if coordinator:
+        split_address(coordinator)
+    settings = {"address": coordinator, "contact": contact, "proxy": proxy}
+    place = Home.of("node", home)
+    if invite_file and not node.has_joined(place):
+        from kinhash.files import read_invite_file
+
+        node.join(place, read_invite_file(invite_file), user_name(), contact or "", proxy)
+    with node.serving(
+        place, {name: value for name, value in settings.items() if value is not None}
+    ) as running:
+        log.info(
+            "Site %s is running, with the coordinator at %s",
+            running.site.name,
+            running.site.link.route.address,
+        )
+        if refresh_every:
+            refresh_until(stop, place, refresh_every * 3_600)
+        lifetime.wait(stop)
+
+
+@app.command()
+def status(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Show the link to the coordinator, the studies, and the privacy spent."""
+    with reach_node(home) as node:
+        state = node.call("status")
+    if as_json:
+        return print_json(state)
+    link = "connected to" if state["running"] else "not running (`kinhash node serve`); it can reach"
+    link = (
+        link
+        if state["connected"]
+        else "not connected to"
+        if state["running"]
+        else "not running, and cannot reach"
+    )
+    say(f"Site {state['site']}: {link} {state['coordinator']}")
+    for problem in state["problems"]:
+        say(problem)
+    total = state["total_epsilon"]
+    say(f"Total epsilon, spent or approved: {total if isinstance(total, str) else f'{total:.3g}'}\n")
+    shown = ("study", "revision", "state", "records", "data_as_of", "fingerprint")
+    rows = [{name: entry[name] for name in shown} for entry in state["studies"]]
+    return print_table(rows, "" if rows else "No studies yet. The coordinator's operator adds them.")
+
+
+@app.command()
+def approve(
+    study: StudyName,
+    fingerprint: Annotated[str, typer.Option(help="As you compared it with the other sites' stewards.")],
+    data: Annotated[str, typer.Option(envvar="KINHASH_DATA_SOURCE", help=DATA_HELP)],
+    mapping: MapOption = None,
+    no_queries: Annotated[
+        bool, typer.Option("--no-queries", help="Decline other sites' routed queries.")
+    ] = False,
+    by: ByOption = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Take part in a study with this export. The build starts when the last site approves."""
+    from kinhash.stewarding import Export, study_of
+
+    with reach_node(home) as node:
+        review = node.call("review", study=study, fingerprint=fingerprint)
+        if review["objections"] and not review["approved"]:
+            raise RefusedError(
+                f"This site's policy refuses study {study}: {'; '.join(review['objections'])}."
+            )
+        with working("Reading the data"):
+            export = Export.read(study_of(review), data, mapping)
+        choices = {"answers_queries": not no_queries, "by": by or user_name()}
+        state = node.call("approve", study=study, fingerprint=fingerprint, **export.arguments(), **choices)
+        running = node.call("status")["running"]
+    if as_json:
+        return print_json(state | {"data": export.report.as_json()})
+    print_report(export.report)
+    say(f"Approved study {study}. It is now {state['state']}." if running else f"Approved study {study}.")
+    return None if running else say("Next: `kinhash node serve`.")
+
+
+@app.command()
+def refresh(
+    study: StudyName,
+    data: Annotated[
+        str | None, typer.Option(help="Read this from now on, in place of the approved source.")
+    ] = None,
+    mapping: MapOption = None,
+    allow_shorter: Annotated[
+        bool, typer.Option("--allow-shorter", help="Take an export that has lost over a quarter of its data.")
+    ] = False,
+    by: ByOption = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read the approved source again and swap the index. It spends no privacy."""
+    from kinhash import stewarding
+
+    with reach_node(home) as node, working("Reading and hashing the data"):
+        done = stewarding.refresh(node, study, by or user_name(), data, mapping, allow_shorter=allow_shorter)
+    if as_json:
+        return print_json([state for state, _ in done])
+    for state, report in done:
+        for warning in report.warnings:
+            note(f"Warning: {warning}")
+        later = (
+            ""
+            if state["uploaded"]
+            else " The coordinator gets the new index as soon as the node can send it."
+        )
+        say(f"Study {study}: {report.count:,} records, as of {state['data_as_of']}.{later}")
+    return None
+
+
+@app.command()
+def withdraw(
+    study: StudyName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
+) -> None:
+    """Leave a study. The node deletes its copy of the records, and the coordinator its index."""
+    with reach_node(home) as node:
+        confirmed = node.call("withdraw", study=study, by=by or user_name())
+    if as_json:
+        return print_json({"withdrawn": study, "index_deleted": confirmed})
+    index = "has deleted its index" if confirmed else "will delete its index when the node next connects"
+    return say(f"This site has left study {study}. The coordinator {index}.")
+
+
+@app.command()
+def resolve(
+    reference: Annotated[str, typer.Argument(help="A reference that this site gave in an answer.")],
+    by: ByOption = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the id of this site's patient behind a reference."""
+    with reach_node(home) as node:
+        found = node.call("resolve", text=reference, by=by or user_name())
+    print_json(found) if as_json else say(found["id"])

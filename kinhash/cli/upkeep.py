@@ -1,0 +1,4 @@
+import typer
+
+node_app = typer.Typer()
+coordinator_app = typer.Typer()

@@ -1,0 +1,41 @@
+"""One event loop, on a thread of its own, for all that runs in this process.
+
+That lets plain scripts and notebooks, which have a loop already, host nodes. gRPC's asyncio layer
+misbehaves with several loops, so this one lives as long as the process.
+"""
+
+import asyncio
+import threading
+from collections.abc import Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_starting = threading.Lock()
+
+
+def run(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
+    with _starting:
+        loop = _loop()
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
+
+
+@contextmanager
+def entered(manager: AbstractAsyncContextManager[_Result]) -> Iterator[_Result]:
+    value = run(manager.__aenter__())
+    try:
+        yield value
+    finally:
+        run(manager.__aexit__(None, None, None))
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="kinhash", daemon=True).start()
+    return loop

@@ -1,0 +1,79 @@
+"""Runs a node in its home."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+
+from kinhash.control import Caller
+from kinhash.homes import Home
+from kinhash.hosting import background, database
+from kinhash.hosting.control_port import Commands, Direct, listening
+from kinhash.hosting.locking import locked
+from platform_node import joining, schema
+from platform_node.node import Node
+from platform_node.store import Store
+
+
+def join(home: Home, invite: str, by: str, contact: str = "", proxy: str | None = None) -> dict[str, str]:
+    async def enrol() -> dict[str, str]:
+        with _store(home) as store:
+            return await joining.join(store, invite, by, contact, proxy)
+
+    with locked(home, create=True):
+        return background.run(enrol())
+
+
+def has_joined(home: Home) -> bool:
+    with locked(home, create=True), _store(home) as store:
+        return "site" in store.settings()
+
+
+@contextmanager
+def serving(home: Home, settings: Mapping[str, str] | None = None) -> Iterator[Node]:
+    """`settings` (address, proxy, contact) replace the stored ones from now on."""
+    with locked(home), background.entered(_running(home, settings or {}, single_command=False)) as node:
+        yield node
+
+
+@contextmanager
+def for_one_command(home: Home) -> Iterator[Caller]:
+    with locked(home), background.entered(_running(home, {}, single_command=True)) as node:
+        yield Direct(_commands(node))
+
+
+def _commands(node: Node) -> Commands:
+    return {
+        "status": node.status,
+        "review": node.review,
+        "approve": node.approve,
+        "sources": node.sources,
+        "refresh": node.refresh,
+        "note_failed_refresh": node.note_failed_refresh,
+        "withdraw": node.studies.withdraw,
+        "wait_until_built": node.wait_until_built,
+        "resolve": node.answers.resolve,
+        "audit": node.site.store.audit,
+        "similar": node.queries.similar,
+        "predict": node.queries.predict,
+        "fill": node.queries.fill,
+        "cluster": node.queries.cluster,
+    }
+
+
+@contextmanager
+def _store(home: Home) -> Iterator[Store]:
+    with database.opened(home, schema.metadata) as engine, closing(Store(engine)) as store:
+        yield store
+
+
+@asynccontextmanager
+async def _running(home: Home, settings: Mapping[str, str], *, single_command: bool) -> AsyncIterator[Node]:
+    async with AsyncExitStack() as stack:
+        store = stack.enter_context(_store(home))
+        if settings:
+            with store.change() as change:
+                change.set(**settings)
+        node = Node(home.path, store, approve_only=single_command)
+        await stack.enter_async_context(node.running())
+        if not single_command:
+            await stack.enter_async_context(listening(home, _commands(node)))
+        yield node

@@ -1,0 +1,74 @@
+"""Reads a site's export and hands the checked records to its node, at approval and at each refresh.
+
+The reading happens in the caller's process, so a huge or broken file never stalls a running node.
+"""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from kinhash.control import Caller
+from kinhash_protocol.audit_chain import timestamp
+from kinhash_protocol.errors import DataError
+from kinhash_protocol.study import Study
+from platform_node.records.reading import check_records
+from platform_node.records.report import Report
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "str | Path | pd.DataFrame"
+
+
+@dataclass(frozen=True)
+class Export:
+    report: Report
+    origin: dict[str, str | None]  # what the node keeps, so that a refresh can read it again
+
+    @classmethod
+    def read(cls, study: Study, data: Data, mapping: Path | None = None) -> "Export":
+        report = check_records(study, data, mapping)
+        source, changed = None, time.time()
+        if isinstance(data, str | Path):
+            source = str(data)
+            if "://" not in source and (path := Path(data).absolute()).exists():
+                # A file's own date shows when its export job has stopped running.
+                files = [path, *path.iterdir()] if path.is_dir() else [path]
+                source, changed = str(path), min(changed, max(file.stat().st_mtime for file in files))
+        named = str(mapping.absolute()) if mapping else None
+        return cls(report, {"source": source, "mapping": named, "data_at": timestamp(changed)})
+
+    def arguments(self) -> dict[str, Any]:
+        return {"arrays": self.report.checked().arrays(), "origin": self.origin}
+
+
+def study_of(summary: dict[str, Any]) -> Study:
+    return Study.from_mapping(summary["definition"], "the manifest")
+
+
+def refresh(
+    node: Caller,
+    study: str,
+    by: str,
+    data: "Data | None" = None,
+    mapping: Path | None = None,
+    *,
+    allow_shorter: bool,
+) -> list[tuple[dict[str, Any], Report]]:
+    """Refresh the serving build and any amendment. Each is read before any is changed."""
+    exports = {}
+    for build in node.call("sources", study=study):
+        if data is None and not build["source"]:
+            raise DataError(
+                f"Study {study} was approved with a DataFrame, so pass the new data to refresh it."
+            )
+        named = mapping or (Path(build["mapping"]) if build["mapping"] else None)
+        export = Export.read(study_of(build), build["source"] if data is None else data, named)
+        export.report.checked()
+        exports[build["fingerprint"]] = export
+    options = {"study": study, "allow_shorter": allow_shorter, "by": by}
+    return [
+        (node.call("refresh", fingerprint=fingerprint, **export.arguments(), **options), export.report)
+        for fingerprint, export in exports.items()
+    ]
