@@ -23,6 +23,50 @@ _COLUMNS_SHOWN = 200
 
 
 @app.command()
+def init(
+    data: Annotated[
+        str,
+        typer.Argument(metavar="DATA", help="An export, a REDCap data dictionary or a FHIR Questionnaire."),
+    ],
+    id_column: Annotated[str | None, typer.Option("--id", help="The column that names a record.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.toml"),
+    name: Annotated[str | None, typer.Option(help="The study's name. By default, the export's.")] = None,
+    sites: Annotated[list[str] | None, typer.Option("--site", help="A member site. Repeat for each.")] = None,
+    items: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="ITEM VALUE", help="For rows of (id, item, value): the item and value columns."),
+    ] = None,
+    mapping: MapOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Draft a study file. It holds no patient's data."""
+    from kinhash_protocol.errors import KinhashError
+    from platform_node.records.drafting.exports import draft_study
+    from platform_node.records.spelling import listed
+
+    try:
+        if output.exists() and not (force and output.suffix == ".toml"):
+            remedy = ", or replace it with --force" * (output.suffix == ".toml")
+            raise KinhashError(f"{output} already exists. Name another file with -o{remedy}.")
+        draft = draft_study(data, id_column, mapping, name=name, sites=sites or (), items=items)
+        with output.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(draft.text())
+    except OSError as error:
+        raise KinhashError(f"{output} cannot be written: {error.strerror}.") from None
+    variables = list(draft.study().variables)
+    if as_json:
+        print_json({"file": output, "columns": variables, "left_out": draft.left_out, "notes": draft.notes})
+        return
+    say(f"Wrote {output} with the {'items' if draft.items else 'columns'} {listed(variables)}.")
+    if draft.left_out:
+        print_table([{"left out": column, "why": why} for column, why in draft.left_out.items()])
+    for text in draft.notes:
+        say(text)
+    say("Next, read and edit it, then run `kinhash study check` on it and your export.")
+
+
+@app.command()
 def check(
     study: Annotated[Path, typer.Argument(help="The study file.")],
     data: Data,

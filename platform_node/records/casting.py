@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kinhash_protocol.study import Column
 from platform_node.maths.cells import Floats
 from platform_node.records.mapping import table_name
 from platform_node.records.report import Report
@@ -15,6 +16,7 @@ from platform_node.records.spelling import EITHER_WAY, PLAIN_NUMBER, Notation, l
 from platform_node.records.suspicion import range_advice, suspicions
 from platform_node.records.table import (
     Field,
+    Mask,
     Table,
     Values,
     distinct,
@@ -25,6 +27,7 @@ from platform_node.records.table import (
 )
 from platform_node.records.values import BadValueError, Rule
 
+STRAY_SHARE = 0.25
 _SAMPLE = 2_000
 _MOST_FAULTS = 10_000  # past this many distinct bad values, it is the wrong column
 
@@ -100,8 +103,24 @@ def unchecked_cells(field: Field, rule: Rule, name: str, report: Report) -> Floa
     for (fault, cause), found in faults.items():
         examples = [_labelled(values[place].as_py(), rule) for place in found[:9]]
         cause = _cause(examples, cause)
-        report.problems.append(field.finding(np.isin(places, found), cause, _remedy(fault, rule, name)))
+        rows, remedy = np.isin(places, found), _remedy(fault, name)
+        if (
+            fault == "unknown"
+            and rule.column.choices
+            and are_strays(rule.column, rows, np.isfinite(cells)[places])
+        ):
+            report.warnings.append(
+                field.finding(rows, cause, f"Read as missing, as the study says. {remedy}")
+            )
+        else:
+            report.problems.append(field.finding(rows, cause, remedy))
     return cells[places]
+
+
+def are_strays(column: Column, unknown: Mask, known: Mask) -> bool:
+    """A study may pass over a few unlisted levels or items, but not a column that is coded in another way."""
+    few = unknown.sum() <= max(STRAY_SHARE * (unknown | known).sum(), 1)
+    return column.out_of_range == "missing" and bool(few)
 
 
 def _all_plain(values: Values, rule: Rule) -> Floats | None:
@@ -149,7 +168,7 @@ def _cause(values: list[object], cause: str) -> str:
     return f"{shown(values[0])}{others} {cause}"
 
 
-def _remedy(fault: str, rule: Rule, name: str) -> str:
+def _remedy(fault: str, name: str) -> str:
     if fault == "ambiguous":
         return 'Give the decimal mark in the mapping file: decimal = "." or decimal = ",".'
     example = "what it means with codes = { ... }"

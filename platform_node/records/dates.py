@@ -11,7 +11,7 @@ import pyarrow as pa
 from platform_node.maths.cells import Floats
 from platform_node.records.report import Finding
 from platform_node.records.spelling import GAPS, key_of, shown, text_key
-from platform_node.records.table import Field, distinct, is_text, to_floats
+from platform_node.records.table import Field, Values, distinct, is_text, to_floats
 
 _WRITTEN = re.compile(
     r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4}),?(?: (\d{1,2}):(\d\d)(?::(\d\d))? ?([ap]m)?)?"
@@ -30,12 +30,12 @@ def order_of(field: Field, date_format: str | None, problems: list[Finding]) -> 
     """A number for each row that grows with its date or visit number. NaN where there is none."""
     values = field.values
     if pa.types.is_temporal(values.type):
-        return to_floats(values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64()))
+        return _seconds(values)
     if not is_text(values) and not date_format:
         return to_floats(values)
     with suppress(pa.ArrowInvalid):
         if not date_format:
-            return to_floats(values.cast(pa.timestamp("us")).cast(pa.int64()))
+            return _seconds(values.cast(pa.timestamp("us")))
     found, places = distinct(values)
     written = [
         "" if text is None or text_key(text) in GAPS else str(text).strip() for text in found.to_pylist()
@@ -55,6 +55,11 @@ def order_of(field: Field, date_format: str | None, problems: list[Finding]) -> 
         cause = f"{shown(written[unsure.argmax()])} could have the day or the month first"
         problems.append(field.finding(unsure[places], cause, remedy))
     return best[places]  # type: ignore[no-any-return]
+
+
+def _seconds(times: Values) -> Floats:
+    zone = getattr(times.type, "tz", None)
+    return to_floats(times.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())) / 1e6
 
 
 def _read(text: str, date_format: str | None, day_first: bool) -> float:

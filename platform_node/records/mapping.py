@@ -26,10 +26,19 @@ def _undotted(codes: Any) -> Any:
     return flat
 
 
+def _factors(units: Any) -> Any:
+    """Each unit that is expected, with the factor that brings its values into line with the others."""
+    if isinstance(units, Mapping):
+        return units
+    return dict.fromkeys(map(str, units if isinstance(units, list) else [units]), 1.0)
+
+
 class ColumnMap(Settings):
     source: Heading | None = Field(None, alias="from")
     code: Scalars = ()  # FHIR and OMOP
-    unit: Scalars = ()
+    unit: Annotated[dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(_factors)] = Field(
+        default_factory=dict
+    )
     factor: Annotated[float, Field(strict=True)] = 1.0
     offset: Annotated[float, Field(strict=True)] = 0.0
     missing: Scalars = ()
@@ -67,9 +76,9 @@ class SiteMap(Settings):
 
     @field_validator("encoding")
     @classmethod
-    def _is_an_encoding(cls, name: str) -> str:
+    def _is_an_encoding(cls, name: str | None) -> str | None:
         try:
-            "a".encode(name)
+            "a".encode(name or "ascii")
         except LookupError:
             raise ValueError('is not the name of an encoding, such as "cp1250" or "utf-16-le"') from None
         return name
@@ -150,6 +159,8 @@ def toml(value: object) -> str:
     """A value as TOML spells it."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(toml, value))}]"
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{toml(key)} = {toml(entry)}" for key, entry in value.items()) + " }"
     if isinstance(value, float):
         return f"{value:.15g}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

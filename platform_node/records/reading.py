@@ -11,15 +11,15 @@ from kinhash_protocol import limits
 from kinhash_protocol.study import Items, Study
 from platform_node.maths.cells import Cells, Floats, Integers, Records, SparseCells
 from platform_node.records import repeats
-from platform_node.records.casting import cast, notation_of
+from platform_node.records.casting import are_strays, cast, notation_of
 from platform_node.records.dates import order_of
 from platform_node.records.ids import index_ids
 from platform_node.records.mapping import SiteMap, load_mapping, table_name, toml
 from platform_node.records.report import Coverage, Finding, Report
 from platform_node.records.sources.opening import describe, find_mapping, open_table
-from platform_node.records.sources.redcap import EVENT_COLUMNS
+from platform_node.records.sources.redcap import event_columns
 from platform_node.records.spelling import Notation, key_of, listed, shown, text_key
-from platform_node.records.table import Field, Request, Table, check_size, distinct
+from platform_node.records.table import Field, Mask, Request, Table, check_size, distinct
 from platform_node.records.values import closest, find_column
 
 if TYPE_CHECKING:
@@ -35,14 +35,24 @@ def check_records(study: Study, data: "str | Path | pd.DataFrame", mapping: Path
     """Read an export and report on it. This raises only if there is no table to report on."""
     mapping = Path(mapping) if mapping else find_mapping(data)
     site = load_mapping(mapping, study)
-    names = [study.items.item, study.items.value] if study.items else list(study.columns)
-    names = [name for name in names if study.items or name not in site.absent]
+    names = _names(study, site)
     headings = (*map(site.heading, names), *site.where, *filter(None, [site.keep_latest_by]))
     units = {name: study.columns[name].unit for name in names} if study.columns else {}
     table = open_table(data, Request(site.id or study.id, headings, site, units=units))
-    report = Report(describe(data), mapping, problems=table.problems, warnings=table.warnings)
-    _Reading(study, site, table, report, names).run()
+    return replace(check_table(study, site, table), source=describe(data), mapping=mapping)
+
+
+def check_table(study: Study, site: SiteMap, table: Table) -> Report:
+    report = Report("The table", problems=list(table.problems), warnings=list(table.warnings))
+    _Reading(study, site, table, report, _names(study, site)).run()
     return report
+
+
+def _names(study: Study, site: SiteMap) -> list[str]:
+    """The study's names for the columns that an export must have, besides the id."""
+    if study.items:
+        return [study.items.item, study.items.value]
+    return [name for name in study.columns if name not in site.absent]
 
 
 class _Reading:
@@ -52,7 +62,7 @@ class _Reading:
         self.study, self.site, self.table, self.report, self.names = study, site, table, report, names
         self.id = site.id or study.id
         # REDCap spreads a record over a row for each event, so its rows are merged column by column.
-        self.events = any(text_key(heading) in EVENT_COLUMNS for heading in table.headings)
+        self.events = event_columns(table.headings)
 
     def run(self) -> None:
         self._find_columns()
@@ -90,7 +100,7 @@ class _Reading:
         for name in self.names:
             absent = f", or put absent = [{toml(name)}] if it is never collected" * (not self.study.items)
             remedies[self.site.heading(name)] = (
-                f'In the mapping file, put from = "..." under {table_name(name)}{absent}.'
+                f'In the mapping file, put {"code" if self.table.coded else "from"} = "..." under {table_name(name)}{absent}.'
             )
         for heading in filter(None, (*self.site.where, self.site.keep_latest_by)):
             remedies.setdefault(heading, "Correct its name in the mapping file.")
@@ -114,7 +124,7 @@ class _Reading:
             if field := self._field(heading):
                 self.table = self.table.take(np.flatnonzero(field.among(wanted)))
 
-    def _keep(self, rows: "np.typing.NDArray[np.bool_]") -> None:
+    def _keep(self, rows: Mask) -> None:
         if not rows.all():
             self.table, self.people = self.table.take(np.flatnonzero(rows)), self.people[rows]
 
@@ -136,7 +146,7 @@ class _Reading:
 
     def _order(self) -> Floats | None:
         field = self._field(self.site.keep_latest_by) if self.site.keep_latest_by else None
-        if field and text_key(field.heading) in EVENT_COLUMNS:
+        if field and text_key(field.heading) in self.events:
             return field.rows.astype(np.float64)  # REDCap exports events and instances in their order
         return field and order_of(field, self.site.date_format, self.report.problems)
 
@@ -236,7 +246,11 @@ class _Reading:
                 'or leave such rows out with other_items = "skip".'
             )
             cause = f"the study has no item {listed(unknown, 5)}"
-            self.report.problems.append(field.finding(positions[places] < 0, cause, remedy))
+            rows = positions[places] < 0
+            if are_strays(items, rows, ~rows):
+                self.report.warnings.append(field.finding(rows, cause, "Left out, as the study says."))
+            else:
+                self.report.problems.append(field.finding(rows, cause, remedy))
         return positions[places]
 
     def _sparse(self, items: Items) -> Cells | None:

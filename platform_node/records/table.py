@@ -1,6 +1,7 @@
 """An export as every source hands it over: named columns of values that nobody has interpreted yet."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -8,14 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
-from platform_node.maths.cells import Integers
+from platform_node.maths.cells import Floats, Integers
 from platform_node.records.mapping import SiteMap
 from platform_node.records.report import Finding
 from platform_node.records.spelling import Key, as_text, key_of, text_key
 
+Mask: TypeAlias = NDArray[np.bool_]
 Values: TypeAlias = Any  # a pyarrow array or chunked array; pyarrow has no type stubs
 
 
@@ -47,6 +50,7 @@ class Field:
     file: str = ""  # within a folder
     title: str = ""  # a description that the file carries
     unit: str = ""
+    personal: bool = False  # the file marks it as an identifier
     labels: Mapping[Key, str] = field(default_factory=dict)
     user_missing: frozenset[Key] = frozenset()
 
@@ -54,7 +58,7 @@ class Field:
         rows = self.rows[positions] if rows is None else rows
         return replace(self, values=self.values.take(from_numpy(positions)), rows=rows)
 
-    def among(self, wanted: Iterable[object]) -> "np.typing.NDArray[np.bool_]":
+    def among(self, wanted: Iterable[object]) -> Mask:
         """Which rows hold one of these values, or a code that has one of them as its label."""
         keys, (values, places) = set(map(key_of, wanted)), distinct(self.values)
         keys |= {code for code, label in self.labels.items() if key_of(label) in keys}
@@ -71,6 +75,7 @@ class Table:
     problems: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     delimiter: str = ""  # of a text file
+    coded: bool = False  # FHIR or OMOP, whose columns are found by their codes
 
     def named(self, heading: str) -> list[Field]:
         return self._by_key.get(text_key(heading), [])
@@ -105,6 +110,14 @@ def is_text(values: Values) -> bool:
 def texts(values: Iterable[object]) -> Values:
     """Cells of any mix of types as one column."""
     return pa.array([as_text(value) for value in values], pa.large_string())
+
+
+def typed(values: Sequence[object]) -> Values:
+    """Python values as one column: of their type if they share one, and as text if not."""
+    if len(set(map(type, values)) - {type(None)}) == 1:
+        with suppress(pa.ArrowException, OverflowError):
+            return simplified(pa.array(values, from_pandas=True))
+    return texts(values)
 
 
 def simplified(values: Values) -> Values:
@@ -142,13 +155,13 @@ def whole(values: Values) -> Values:
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
-def to_mask(flags: Values) -> "np.typing.NDArray[np.bool_]":
+def to_mask(flags: Values) -> Mask:
     """Null counts as false."""
     certain = pc.and_kleene(flags, pc.is_valid(flags))
     return np.from_dlpack(whole(certain.cast(pa.uint8()))).astype(np.bool_)
 
 
-def to_floats(values: Values) -> "np.typing.NDArray[np.float64]":
+def to_floats(values: Values) -> Floats:
     """A writable copy, in which null is NaN."""
     array = whole(values.cast(pa.float64(), safe=False))
     if not len(array):
@@ -162,11 +175,11 @@ def from_numpy(positions: Integers) -> Values:
     return pa.Array.from_buffers(pa.int64(), len(wide), [None, pa.py_buffer(wide)])
 
 
-def matching(values: Values, pattern: str) -> "np.typing.NDArray[np.bool_]":
+def matching(values: Values, pattern: str) -> Mask:
     """Which texts match a pattern from end to end."""
     return to_mask(pc.match_substring_regex(values, f"^(?:{pattern})$"))
 
 
-def blank(values: Values) -> "np.typing.NDArray[np.bool_]":
+def blank(values: Values) -> Mask:
     empty = to_mask(pc.is_null(values, nan_is_null=True))
     return empty | matching(values, r"[\s\p{Z}\x1a]*") if is_text(values) else empty

@@ -103,7 +103,7 @@ class Rule:
             key = key_of(value)
             if isinstance(key, float) or key in self._choices or key in self.codes or text.isdigit():
                 return key
-        elif self.column.unit and (self.factor, self.offset) == (1, 0):
+        elif (self.factor, self.offset) == (1, 0):
             text = text.removesuffix(self._unit).rstrip() or text
         if text in self.missing or text in self.codes or text in self._gaps:
             return text
@@ -115,7 +115,9 @@ class Rule:
 
     @cached_property
     def _unit(self) -> str:
-        return "" if any(map(str.isdigit, self.column.unit[:1])) else text_key(self.column.unit)
+        """What may follow a number. 21% is 21 where the range cannot be one of fractions."""
+        unit = text_key(self.column.unit) or "%" * (max(self.column.range or (0,)) > 2)
+        return "" if unit[:1].isdigit() else unit
 
     @cached_property
     def _choices(self) -> dict[Key, float]:

@@ -17,7 +17,7 @@ from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
 from platform_node.records.report import Finding
 from platform_node.records.sources.header import Header, find_header, without_blank_rows
-from platform_node.records.sources.unpacking import blocks, utf8
+from platform_node.records.sources.unpacking import read_utf8
 from platform_node.records.table import Field, Request, Table, blank, check_size, matching
 
 _DELIMITERS = ",;\t|"
@@ -25,7 +25,7 @@ _MOST_BAD_ROWS = 100_000
 
 
 def read_delimited(path: Path, request: Request) -> Table:
-    content = utf8(b"".join(blocks(path)), request.mapping.encoding).rstrip(b"\x1a")
+    content = read_utf8(path, request.mapping.encoding).rstrip(b"\x1a")
     if b"\0" in content:
         raise DataError(
             "it is not a text table or any other kind of file that Kinhash reads. Export it as CSV, or, if it "

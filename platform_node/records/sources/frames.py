@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from kinhash_protocol.errors import DataError
 from platform_node.records.sources.header import without_blank_rows
 from platform_node.records.spelling import text_key
-from platform_node.records.table import Field, Request, Table, Values, check_size, simplified, texts
+from platform_node.records.table import Field, Request, Table, Values, check_size, simplified, typed
 
 
-def read_frame(frame: pd.DataFrame, request: Request) -> Table:
+def read_frame(frame: object, request: Request) -> Table:
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"it is a {type(frame).__name__}. Give a pandas DataFrame, a path or a database URL.")
     columns: list[tuple[str, pd.Series | pd.Index]] = [(str(name), column) for name, column in frame.items()]
     keys = {text_key(name) for name, _ in columns}
     for level, name in enumerate(frame.index.names):
@@ -23,7 +26,9 @@ def read_frame(frame: pd.DataFrame, request: Request) -> Table:
 
 
 def _values(column: "pd.Series | pd.Index") -> Values:
+    if column.dtype == object or isinstance(column.dtype, pd.SparseDtype):
+        return typed([None if gap else value for value, gap in zip(column, column.isna(), strict=True)])
     try:
         return simplified(pa.array(column, from_pandas=True))
-    except (pa.ArrowException, OverflowError):  # mixed types
-        return texts(None if gap else value for value, gap in zip(column, column.isna(), strict=True))
+    except (pa.ArrowException, OverflowError):  # such as categories of mixed types
+        return _values(column.astype(object))

@@ -2,13 +2,22 @@
 
 import gzip
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
 
 _BLOCK = 1 << 22
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def damaged(error: Exception) -> DataError:
+    return DataError(
+        f"it is damaged, cut short or protected by a password ({error!s:.200}). Export it again."
+    )
 
 
 def check_unpacked(size: int, packed: int, most: int = 0) -> None:
@@ -23,37 +32,53 @@ def check_unpacked(size: int, packed: int, most: int = 0) -> None:
         )
 
 
-def blocks(path: Path) -> Iterator[bytes]:
-    """The content of a plain or gzipped file, or of a zip that holds one file."""
-    size = path.stat().st_size
-    check_unpacked(size, size)
-    with path.open("rb") as file:
-        magic, done = file.peek(4)[:4], 0
-        if magic == b"PK\x03\x04":
-            archive = zipfile.ZipFile(file)
-            members = [
-                m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX")
-            ]
-            if len(members) != 1:
-                raise DataError(
-                    f"it is a zip of {len(members)} files. Unpack it, and name the export itself."
-                )
-            check_unpacked(members[0].file_size, size)
-            stream = archive.open(members[0])
-        else:
-            stream = gzip.open(file) if magic[:2] == b"\x1f\x8b" else file  # type: ignore[assignment]  # noqa: SIM115
-        while block := stream.read(_BLOCK):
-            done += len(block)
-            check_unpacked(done, file.tell() if file.seekable() else done)
-            yield block
-
-
-def utf8(content: bytes, encoding: str | None) -> bytes:
+def read_utf8(path: Path, encoding: str | None) -> bytes:
     """Text with a byte order mark, or in UTF-8, or else in Windows-1252, unless the encoding is given."""
+    content = _unpacked(path)
     if encoding:
         return content.decode(encoding).removeprefix("\ufeff").encode()
-    if content.isascii():
+    if content.isascii():  # nothing to convert
         return content
     from bs4.dammit import UnicodeDammit
 
     return (UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or "").encode()
+
+
+def _unpacked(path: Path) -> bytes:
+    """The content of a plain or gzipped file, or of a zip that holds one file."""
+    size = path.stat().st_size
+    check_unpacked(size, size)
+    with path.open("rb", buffering=0) as file:
+        magic = file.read(4)
+        file.seek(0)
+        if magic == b"PK\x03\x04":
+            return _only_member(zipfile.ZipFile(file), size)
+        if magic[:2] != b"\x1f\x8b":
+            return file.readall()
+        blocks: list[bytes] = []
+        with gzip.open(file) as stream:
+            while block := stream.read(_BLOCK):
+                blocks.append(block)
+                check_unpacked(stream.tell(), file.tell())
+        return b"".join(blocks)
+
+
+def _only_member(archive: zipfile.ZipFile, size: int) -> bytes:
+    members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX")]
+    if len(members) != 1:
+        raise DataError(f"it is a zip of {len(members)} files. Save the export itself as CSV or .xlsx.")
+    check_archive(archive, size)
+    try:
+        with archive.open(members[0]) as member:
+            return member.read(members[0].file_size + 1)
+    except RuntimeError as error:  # encrypted
+        raise damaged(error) from None
+
+
+def check_archive(archive: zipfile.ZipFile, size: int, most: int = 0) -> None:
+    """zipfile stops at the size that a deflated member declares, so the declared sizes can be trusted."""
+    if any(
+        member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.filelist
+    ):
+        raise DataError("it is a zip with an unusual kind of compression. Unpack it first.")
+    check_unpacked(sum(member.file_size for member in archive.filelist), size, most)

@@ -1,0 +1,172 @@
+"""Drafts a study from whatever file the user names, and checks the draft against it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kinhash_protocol.errors import DataError
+from kinhash_protocol.study import check_name
+from platform_node.maths.cells import Integers
+from platform_node.records.casting import notation_of
+from platform_node.records.drafting.draft import Draft, LeftOutError, name_from
+from platform_node.records.drafting.forms import from_dictionary, from_questionnaire
+from platform_node.records.drafting.guessing import ANY_NUMBER, COMMON, patients_with, propose
+from platform_node.records.drafting.personal import refuse_personal
+from platform_node.records.ids import id_texts
+from platform_node.records.mapping import SiteMap, load_mapping
+from platform_node.records.reading import check_table
+from platform_node.records.sources import fhir
+from platform_node.records.sources.opening import describe, explained, find_mapping, is_url, open_table
+from platform_node.records.sources.redcap import dictionary_entries, event_columns
+from platform_node.records.sources.unpacking import suffix_of
+from platform_node.records.spelling import key_of, listed
+from platform_node.records.table import Field, Request, Table, distinct
+from platform_node.records.values import Rule, closest
+
+
+def draft_study(
+    data: str | Path,
+    id_column: str | None = None,
+    mapping: Path | None = None,
+    *,
+    name: str | None = None,
+    sites: Sequence[str] = (),
+    items: tuple[str, str] | None = None,
+) -> Draft:
+    """`items` names the item and value columns of an export with a row for each (id, item)."""
+    site = load_mapping(mapping or find_mapping(data), None)
+    if not (draft := _from_questionnaire(data, id_column)):
+        request = Request(site.id or id_column or "patient_id", items or (), site, everything=True)
+        table = open_table(data, request)
+        if entries := dictionary_entries(table):
+            draft = from_dictionary(entries, id_column)
+        else:
+            draft = _from_table(table, site, site.id or id_column or request.id * table.coded, items)
+            draft.id = id_column or draft.id
+    if not draft.columns and not draft.items:
+        reasons = [f"{column}: {why}" for column, why in list(draft.left_out.items())[:50]]
+        raise DataError("\n  - ".join([f"No column of {describe(data)} can go into a study.", *reasons]))
+    draft.name = check_name(name or name_from("" if is_url(data) else Path(data).name.partition(".")[0]))
+    draft.sites = [check_name(member) for member in sites]
+    draft.study()
+    return draft
+
+
+def _from_questionnaire(data: str | Path, id_column: str | None) -> Draft | None:
+    if is_url(data) or suffix_of(Path(data)) != ".json":
+        return None
+    with explained(data):
+        _, text = next(fhir.documents(Path(data), None))
+        try:
+            form = fhir.parse(text)
+            return from_questionnaire(form, id_column) if form["resourceType"] == "Questionnaire" else None
+        except fhir.MALFORMED:
+            raise DataError("it is not a valid FHIR resource in JSON. Export it again.") from None
+
+
+def _id_field(table: Table, heading: str) -> Field:
+    if heading and len(found := table.named(heading)) == 1:
+        return found[0]
+    unique = [field.heading for field in table.fields if len(distinct(field.values)[0]) == len(field.rows)]
+    close = closest(heading, table.headings) if heading else None
+    cause = f"The export has no single column {heading!r}." if heading else "Name the id column with --id."
+    if close or unique:
+        cause += f" Did you mean {close!r}?" if close else f" These differ in every row: {listed([*unique])}."
+    raise DataError(
+        f"{cause} If there is no id column, add one that names each patient and stays the same in later "
+        "exports, such as the record number; for data that will not change, number the rows 1, 2, 3. "
+        "If there is no header row, give one in a mapping file: header = [...]."
+    )
+
+
+def _from_table(table: Table, site: SiteMap, heading: str, items: tuple[str, str] | None) -> Draft:
+    _id_field(table, heading)
+    for column, wanted in site.where.items():
+        for field in table.named(column):
+            table = table.take(np.flatnonzero(field.among(wanted)))
+    ids = _id_field(table, heading)
+    found, people = distinct(id_texts(ids))
+    draft = Draft(ids.heading)
+    others = [field for field in table.fields if field is not ids and field.heading]
+    rule = Rule(
+        ANY_NUMBER, frozenset(map(key_of, site.missing)), notation=notation_of(table, others, site.decimal)
+    )
+    long = len(others) == 2 and len(people) > 2 * len(found) and not site.keep_latest_by
+    if items or (long and not event_columns(table.headings)):
+        item, value = (_named(table, name) for name in items) if items else others
+        _propose_items(draft, item, value, people, rule)
+    else:
+        _propose_columns(draft, table, others, people, rule)
+    _check(draft, site.model_copy(update={"columns": {}, "absent": ()}), table)
+    return draft
+
+
+def _named(table: Table, heading: str) -> Field:
+    if not (found := table.named(heading)):
+        raise DataError(f"The export has no column {heading!r}. It has {listed([*table.headings])}.")
+    return found[0]
+
+
+def _propose_columns(draft: Draft, table: Table, fields: list[Field], people: Integers, rule: Rule) -> None:
+    for field in fields:
+        try:
+            if len(table.named(field.heading)) > 1:
+                raise LeftOutError("several columns have this name")
+            refuse_personal(field.heading, field.personal, qualtrics=bool(table.named("ResponseId")))
+            draft.add(field.heading, proposal := propose(field, people, rule), field.title, field.unit)
+            if proposal.rare:
+                draft.notes.append(
+                    f"Rare levels of {field.heading} are left out and read as missing: {listed(proposal.rare)}."
+                )
+        except LeftOutError as why:
+            draft.left_out[field.heading] = str(why)
+
+
+def _propose_items(draft: Draft, item: Field, value: Field, people: Integers, rule: Rule) -> None:
+    try:
+        draft.items = propose(value, people, rule)
+        if draft.items.settings["type"] == "category":
+            draft.items.settings["type"], draft.items.comments["type"] = (
+                "ordinal",
+                "check the order of the levels",
+            )
+        refuse_personal(item.heading.lower().removesuffix("id").removesuffix("name"), item.personal)
+    except LeftOutError as why:
+        raise DataError(
+            f"The columns {item.heading} and {value.heading} cannot be items and values: {why}."
+        ) from None
+    found, places = distinct(id_texts(item))
+    counts = patients_with(places, people, len(found))
+    names = sorted(
+        (name for name, count in zip(found.to_pylist(), counts, strict=True) if name and count >= COMMON),
+        key=lambda name: (len(name), name),
+    )
+    if not names:
+        raise DataError(
+            f"No {item.heading} is shared by {COMMON} patients. If ids repeat by visit, use keep_latest_by."
+        )
+    draft.items.settings = {
+        "item": item.heading,
+        "value": value.heading,
+        **draft.items.settings,
+        "names": names,
+    }
+    if len(names) < len(found):
+        draft.left_out[item.heading] = f"items that fewer than {COMMON} patients have"
+        draft.items.settings["out_of_range"] = "missing"
+        draft.items.comments["out_of_range"] = (
+            "rare items are left out: list every item, then delete this line"
+        )
+
+
+def _check(draft: Draft, site: SiteMap, table: Table) -> None:
+    """Leave out the columns that this export could not supply, and tell the steward of what remains."""
+    if not draft.columns and not draft.items:
+        return
+    for problem in check_table(draft.study(), site, table).problems:
+        if draft.columns.pop(problem.column, None):
+            draft.left_out[problem.column] = "this export cannot supply it without a mapping file"
+            draft.notes.append(f"Left out {problem}")
+        elif problem.column not in draft.left_out or draft.items:
+            draft.notes.append(f"To fix before approval: {problem}")
