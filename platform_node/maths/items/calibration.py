@@ -1,47 +1,107 @@
 """What a site adds to the shared factors from its own records. None of it leaves the site."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from platform_node.maths.cells import Arrays, Floats, Integers, SparseCells
+from platform_node.maths.items.alone import add_offsets, fit_alone, refine
 from platform_node.maths.items.factors import Factors, Posterior, blocks
-from platform_node.maths.items.sums import Clipping, evidence
 from platform_node.maths.items.symmetric import unpack
-from platform_node.maths.items.update import Prior, improve
+from platform_node.maths.randomness import Stream
 
-_CELLS = 3_000_000  # more would cost time and add next to nothing
+_CELLS = 2_000_000  # more would cost time and add next to nothing
 _TRIAL_CELLS = 30_000
+_HIDDEN_CELLS = 5_000
+_LEAST_CELLS = 50  # a site with fewer cannot judge a fit of its own
 _NORMAL = np.array([-1.645, 1.645])
 _NORMAL_CELLS = 40  # the normal quantiles count as this many cells
+_PREFIXES = ("refined_", "alone_")
 
 
 @dataclass(frozen=True)
 class Calibration:
-    factors: Factors
+    """Estimates are a weighted mean over the fits."""
+
+    fits: list[Factors]  # the shared factors, refined; and in a noisy build, those of this site alone
+    weights: Floats
     quantiles: Floats  # of held-out errors, in their deviations: at 5% and 95%
 
     @classmethod
-    def of(cls, shared: Factors, values: SparseCells) -> Self:
+    def of(cls, shared: Factors, values: SparseCells, noisy: bool) -> Self:
         values = _sample(values, _CELLS)
-        factors = _refine(shared, values) if len(values.items) else shared
-        errors = np.concatenate(
-            [_held_out_errors(factors, block) for block in blocks(_sample(values, _TRIAL_CELLS))]
+        if not len(values.items):
+            return cls([shared], np.ones(1), _NORMAL)
+        if not noisy or len(values.items) < _LEAST_CELLS:
+            fit = add_offsets(refine(shared, values) if noisy else shared, values)
+            trial = np.hstack([_left_out(fit, block) for block in blocks(_sample(values, _TRIAL_CELLS))])
+            return cls([fit], np.ones(1), _quantiles(*trial))
+
+        # Which fit is better can only be told from cells that neither has seen.
+        share = min(0.15, _HIDDEN_CELLS / len(values.items))
+        hide = Stream(bytes(32), "items/hidden").uniform(len(values.items)) < share
+        kept, hidden = _only(values, ~hide), _only(values, hide)
+        fits = _fits(shared, kept)
+        trials = np.array([_hidden(fit, kept, hidden) for fit in fits])
+        weights = _blend(trials[:, 0])
+        quantiles = _quantiles(*np.tensordot(weights, trials, 1))
+        return cls(_fits(shared, values) if share > 0.03 else fits, weights, quantiles)
+
+    def estimate(self, values: SparseCells) -> Floats:
+        """Records by items."""
+        positions = [
+            weight * fit.positions(values) for weight, fit in zip(self.weights, self.fits, strict=True)
+        ]
+        return np.hstack(positions) @ np.hstack([fit.loadings for fit in self.fits]).T
+
+    def predict(self, record: SparseCells, items: Integers) -> Floats:
+        """The estimate and the ends of its interval, for ascending items, each with its own cell set aside."""
+        expected, deviations = np.tensordot(
+            self.weights, [_predict(fit, record, items) for fit in self.fits], 1
         )
-        own = len(errors) / (len(errors) + _NORMAL_CELLS)
-        measured = np.quantile(errors, [0.05, 0.95]) if len(errors) else _NORMAL
-        return cls(factors, own * measured + (1 - own) * _NORMAL)
+        answers: Floats = expected + np.outer([0, *self.quantiles], deviations)
+        return answers
 
     def arrays(self) -> Arrays:
-        return {**self.factors.arrays(), "quantiles": self.quantiles}
+        arrays = {"weights": self.weights, "quantiles": self.quantiles}
+        for prefix, fit in zip(_PREFIXES, self.fits, strict=False):
+            arrays |= fit.arrays(prefix)
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        return cls(Factors.from_arrays(arrays), arrays["quantiles"])
+        fits = [Factors.from_arrays(arrays, prefix) for prefix in _PREFIXES[: len(arrays["weights"])]]
+        return cls(fits, arrays["weights"], arrays["quantiles"])
 
 
-def leverages(
+def _blend(errors: Floats) -> Floats:
+    """The weights of two fits with the least squared error, drawn towards halves while there are few cells."""
+    apart = errors[0] - errors[1]
+    doubt = 3 * np.mean(errors**2, axis=1).min() + 1e-300
+    second = np.clip((errors[0] @ apart + doubt / 2) / (apart @ apart + doubt), 0, 1)
+    return np.array([1 - second, second])
+
+
+def _quantiles(errors: Floats, deviations: Floats) -> Floats:
+    measured = np.quantile(errors / deviations, [0.05, 0.95]) if len(errors) else _NORMAL
+    own = len(errors) / (len(errors) + _NORMAL_CELLS)
+    return own * measured + (1 - own) * _NORMAL
+
+
+def _predict(factors: Factors, record: SparseCells, items: Integers) -> Floats:
+    posterior = factors.posterior(record)
+    expected = factors.loadings[items] @ posterior.positions[0]
+    doubt, item_doubt = _leverages(factors, posterior, np.zeros_like(items), items)
+    # Taking one cell out of a linear fit needs no new fit.
+    _, at, own = np.intersect1d(items, record.items, assume_unique=True, return_indices=True)
+    doubt[at] /= np.maximum(1 - doubt[at], 1e-9)
+    expected[at] -= doubt[at] * (record.values[own] - expected[at])
+    return np.array([expected, np.sqrt(factors.variances[items] * (1 + doubt) * (1 + item_doubt))])
+
+
+def _leverages(
     factors: Factors, posterior: Posterior, rows: Integers, items: Integers
 ) -> tuple[Floats, Floats]:
     """For some cells, the doubt about the record and about the item, in error variances."""
@@ -56,36 +116,28 @@ def _sample(values: SparseCells, cells: int) -> SparseCells:
     return values[:: len(values.items) // cells + 1]
 
 
-def _refine(shared: Factors, values: SparseCells) -> Factors:
-    """Fit to the site's cells as far as noise kept them out of the totals, and as far as the site differs."""
-    unheard = 1 - shared.influence
-    factors, prior = shared, Prior(shared.loadings, unpack(shared.uncertainty))
-    unclipped = Clipping(shared.rank + 1, cells=1e4 * values.width, slack=100)
-    for _ in range(max(2, 20 // unclipped.size) if unheard.max() > 0.01 else 0):
-        total = evidence(values, factors, unclipped)
-        factors, prior = improve(factors, prior, total, unclipped, 0, np.ones(values.width), unheard)
-    return _offset(factors, values)
+def _fits(shared: Factors, values: SparseCells) -> list[Factors]:
+    return [add_offsets(refine(shared, values), values), fit_alone(values)]
 
 
-def _offset(factors: Factors, values: SparseCells) -> Factors:
-    """Add the site's mean residual to each item, shrunk as far as chance explains such means."""
-    residuals = factors.residuals(values, factors.positions(values))
-    counts = np.bincount(values.items, minlength=values.width)
-    sums = np.bincount(values.items, residuals, values.width)
-    scatter = np.bincount(values.items, residuals**2, values.width)
-    # Two cells of one item agree, on average, by the variance of the offsets.
-    between = max((sums**2 - scatter).sum(), 0) / (counts @ (counts - 1.0) + 20)
-    doubt = between * factors.variances / (factors.variances + between * counts)
-    loadings, uncertainty = factors.loadings.copy(), factors.uncertainty.copy()
-    loadings[:, 0] += sums * doubt / factors.variances
-    uncertainty[:, 0] += doubt
-    return replace(factors, loadings=loadings, uncertainty=uncertainty)
+def _hidden(factors: Factors, kept: SparseCells, hidden: SparseCells) -> Floats:
+    """The error at each hidden cell, and its deviation."""
+    rows = np.flatnonzero(np.diff(hidden.starts))
+    posterior, cells = factors.posterior(kept[rows]), hidden[rows]
+    record, item = _leverages(factors, posterior, cells.rows, cells.items)
+    deviations = np.sqrt(factors.variances[cells.items] * (1 + record) * (1 + item))
+    return np.array([factors.residuals(cells, posterior.positions), deviations])
 
 
-def _held_out_errors(factors: Factors, block: SparseCells) -> Floats:
-    """What each cell's error would be, in its deviations, had neither its record nor its item seen it."""
+def _only(values: SparseCells, chosen: NDArray[np.bool_]) -> SparseCells:
+    starts = np.r_[0, np.cumsum(chosen)][values.starts]
+    return SparseCells(starts, values.items[chosen], values.values[chosen], values.width)
+
+
+def _left_out(factors: Factors, block: SparseCells) -> Floats:
+    """Each cell's error had neither its record nor its item seen it, and the deviation of that error."""
     posterior = factors.posterior(block)
-    record, item = leverages(factors, posterior, block.rows, block.items)
-    kept = np.maximum((1 - record) * (1 - np.minimum(item * factors.influence[block.items], 0.9)), 0.01)
+    record, item = _leverages(factors, posterior, block.rows, block.items)
+    kept = np.maximum(1 - record - item * factors.influence[block.items], (1 - record) / 4 + 1e-9)
     residuals = factors.residuals(block, posterior.positions)
-    return residuals / np.sqrt(kept * factors.variances[block.items])
+    return np.array([residuals / kept, np.sqrt(factors.variances[block.items] / kept)])

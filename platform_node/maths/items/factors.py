@@ -95,12 +95,12 @@ class Factors:
             )
         return residuals
 
-    def arrays(self) -> Arrays:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def arrays(self, prefix: str = "") -> Arrays:
+        return {prefix + field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        return cls(*(arrays[field.name] for field in fields(cls)))
+    def from_arrays(cls, arrays: Arrays, prefix: str = "") -> Self:
+        return cls(*(arrays[prefix + field.name] for field in fields(cls)))
 
     @cached_property
     def _all_squares(self) -> Floats:

@@ -12,11 +12,11 @@ from platform_node.maths import clusters
 from platform_node.maths.cells import Arrays, Cells, Floats, Integers, SparseCells
 from platform_node.maths.clusters import MeasuredCells, Profiles
 from platform_node.maths.columns.layout import Layout
-from platform_node.maths.items.calibration import Calibration, leverages
+from platform_node.maths.items.calibration import Calibration
 from platform_node.maths.items.factors import Factors
 from platform_node.maths.items.rounds import Plan, fit_factors
 from platform_node.maths.items.symmetric import power
-from platform_node.maths.items.units import Units, take_census
+from platform_node.maths.items.units import CENSUS_SHARE, Units, find_units, take_census
 from platform_node.maths.model import Prediction
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
@@ -25,16 +25,19 @@ _CLUSTER_SHARE = 0.07
 
 
 def fit(study: Study, cells: SparseCells, budget: Budget, key: bytes) -> Rounds["ItemModel"]:
-    census = yield from take_census(Layout(study), cells, budget)
-    values = census.units.standardise(cells)
-    plan = Plan.choose(census, cells.width, budget, 1 - census.spent - _SCATTER_SHARE - _CLUSTER_SHARE)
+    census = yield from take_census(cells)
+    units, spent = yield from find_units(Layout(study), cells, census, budget)
+    values = units.standardise(cells)
+    plan = Plan.choose(
+        census, cells.width, budget, 1 - spent - CENSUS_SHARE - _SCATTER_SHARE - _CLUSTER_SHARE
+    )
     factors, counts = yield from fit_factors(values, plan, budget, key)
 
     own = factors.positions(values)[:, 1:]
     projection = yield from _projection(factors, counts, own, census.population, budget)
     found = yield from clusters.cluster_cells(
         own @ projection,
-        partial(_profiles, census.units, factors, projection),
+        partial(_profiles, units, factors, projection),
         population=census.population,
         scatter=float(factors.rank),
         budget=budget,
@@ -42,9 +45,9 @@ def fit(study: Study, cells: SparseCells, budget: Budget, key: bytes) -> Rounds[
         key=key,
         covariance=projection.T @ projection,
     )
-    clarity = float(np.average(factors.influence, weights=counts))
+    influence = float(np.average(factors.influence, weights=counts))
     depth = census.active * census.cells / cells.width
-    return ItemModel(census.population, clarity, depth, census.units, factors, projection, found)
+    return ItemModel(census.population, influence, depth, units, factors, projection, found)
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class ItemModel:
 
     @property
     def notes(self) -> list[str]:
-        if self.influence < 0.05:
+        if self.influence < 0.1:
             return [
                 "This study has too few records for so many items at this epsilon: noise hides most of what "
                 "the sites could tell each other. Estimates are shrunk towards averages and rest mainly on "
@@ -91,33 +94,21 @@ class ItemModel:
         return (positions[:, 1:] @ self.projection).astype(np.float32)
 
     def calibrate(self, cells: Cells) -> Arrays:
-        return Calibration.of(self.factors, self.units.standardise(cells)).arrays()
+        values = self.units.standardise(cells)
+        return Calibration.of(self.factors, values, noisy=self.influence < 0.9).arrays()
 
     def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
         """On a log scale, the estimate is the median."""
-        factors = Calibration.from_arrays(calibration).factors
-        return self.units.restore(factors.positions(self.units.standardise(cells)) @ factors.loadings.T)
+        expected = Calibration.from_arrays(calibration).estimate(self.units.standardise(cells))
+        return self.units.layout.valid(self.units.restore(expected))
 
     def predict(self, record: Cells, columns: Integers, calibration: Arrays) -> Prediction:
-        own = Calibration.from_arrays(calibration)
         values = self.units.standardise(record if isinstance(record, SparseCells) else np.atleast_2d(record))
-        wanted = np.zeros(values.width, bool)
-        wanted[columns] = True
-        items = np.flatnonzero(wanted)
-        posterior = own.factors.posterior(values)
-        expected = own.factors.loadings[items] @ posterior.positions[0]
-        doubt, item_doubt = leverages(own.factors, posterior, np.zeros_like(items), items)
-
-        # Taking one cell out of a linear fit needs no new fit.
-        aside = wanted[values.items]
-        at = np.searchsorted(items, values.items[aside])
-        doubt[at] /= 1 - doubt[at]
-        expected[at] -= doubt[at] * (values.values[aside] - expected[at])
-
-        deviations = np.sqrt(own.factors.variances[items] * (1 + doubt) * (1 + item_doubt))
+        items = np.unique(columns).astype(np.intp)
         answers = np.full((3, values.width), np.nan)
-        answers[:, items] = self.units.restore(expected + np.outer([0, *own.quantiles], deviations))
-        return Prediction(*answers)
+        answers[:, items] = self.units.restore(Calibration.from_arrays(calibration).predict(values, items))
+        expected = self.units.layout.valid(answers[:1])[0]
+        return Prediction(expected, np.minimum(answers[1], expected), np.maximum(answers[2], expected))
 
     def arrays(self) -> Arrays:
         numbers = {
@@ -158,10 +149,10 @@ def _projection(
     loadings = factors.loadings[:, 1:]
     gram = loadings.T @ (loadings * (counts / counts.sum())[:, None]) + 1e-12 * np.eye(factors.rank)
     projection = power(gram / np.trace(gram), 0.5, 1e-4)
-    # A record's squared length is 1 on average, or less if it has few cells. It is cut to 9.
-    squares = np.minimum(((own @ projection) ** 2).sum(axis=1), 9)
-    total = yield Sum("scatter", np.array([squares.sum()]), 9.0, _SCATTER_SHARE)
-    doubt = (3 * budget.noise(9.0, _SCATTER_SHARE)) ** 2
+    # A record's squared length is 1 on average, or less if it has few cells. It is cut to 5.
+    squares = np.minimum(((own @ projection) ** 2).sum(axis=1), 5)
+    total = yield Sum("scatter", np.array([squares.sum()]), 5.0, _SCATTER_SHARE)
+    doubt = (3 * budget.noise(5.0, _SCATTER_SHARE)) ** 2
     scatter = np.clip((total[0] * population + 0.7 * doubt) / (population**2 + doubt), 0.02, 2)
     return projection * math.sqrt(factors.rank / scatter)
 
@@ -174,4 +165,4 @@ def _profiles(
     expected = factors.loadings[:, 0] + np.linalg.solve(projection, centres.T).T @ factors.loadings[:, 1:].T
     means = units.describe(expected, factors.variances)[0].astype(np.float32)
     layout = units.layout
-    return Profiles(means, sizes[:, None], layout.features.low, layout.features.high, layout.category)
+    return Profiles(means, sizes[:, None], layout.low, layout.high, layout.category)

@@ -36,11 +36,14 @@ class Plan:
     def choose(cls, census: Census, width: int, budget: Budget, share: float) -> Self:
         # An average item's weighted count over its noise, were the whole budget spent on it.
         clarity = census.active * math.sqrt(census.cells) / width / (budget.noise(1.0, share) + 1e-12)
-        rank = int(np.clip(math.sqrt(clarity * 2) - 1, 1, max(1, min(_RANK, width // 2))))
-        # An item's sampling error over its noise. Where that is large, clipping would cost more than it saves.
+        rank = int(
+            np.clip(math.sqrt(clarity * 2) - 1, 1, max(1, min(_RANK, width // 2, census.active // 10)))
+        )
+        # Where sampling error outweighs noise, tight clipping would cost more than it saves.
         slack = float(
             np.clip(math.sqrt(clarity / math.sqrt(census.cells * census.active / width)), 1, _MOST_SLACK)
         )
+        stages: tuple[list[float], ...]
         if rank == 1:
             stages = [1.0], [1.5, 2.0, 6.0] if clarity > 10 else [2.0, 6.0], [], []
         elif clarity < 150:

@@ -6,6 +6,7 @@ on the record's own cells and on shared values alone.
 
 import math
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -47,15 +48,18 @@ def directions(residuals: SparseCells, basis: Floats, bound: float, reach: float
     return total
 
 
+_Part = TypeVar("_Part", Floats, float)
+
+
 @dataclass(frozen=True)
-class Evidence:
+class Evidence(Generic[_Part]):
     """Weighted sums for one Newton step on each item's loadings. Errors are in the item's own deviations."""
 
-    gradient: Floats  # per item: error times position
-    curvature: Floats  # per item: position times position; the first entry counts its cells
-    errors: Floats  # per item: squared error, less the 1 that is expected
-    moments: Floats  # over records: position times position; the first entry counts them
-    overall: Floats  # over records, by their weighted cells: 1, the weight, and the mean of `errors`
+    gradient: _Part  # per item: error times position
+    curvature: _Part  # per item: position times position; the first entry counts its cells
+    errors: _Part  # per item: squared error, less the 1 that is expected
+    moments: _Part  # over records: position times position; the first entry counts them
+    overall: _Part  # over records, by their weighted cells: 1, the weight, and the mean of `errors`
 
 
 @dataclass(frozen=True)
@@ -75,15 +79,15 @@ class Clipping:
         return _CURVATURE / math.sqrt(self.size)
 
     @property
-    def units(self) -> Evidence:
+    def units(self) -> Evidence[float]:
         """What one unit of the sum stands for in each part, which turns its noise into theirs."""
-        item = np.float64(self.bound / _PER_ITEM)
-        overall = np.float64(math.sqrt(2) / _OVERALL)
+        item = self.bound / _PER_ITEM
+        overall = math.sqrt(2) / _OVERALL
         return Evidence(
             item, item / self.curvature, item / _ERRORS, overall * self.slack * self.size, overall * 3
         )
 
-    def read(self, total: Floats) -> Evidence:
+    def read(self, total: Floats) -> Evidence[Floats]:
         size, units = self.size, self.units
         items, last = total[:-1], total[-1]
         return Evidence(
@@ -96,7 +100,7 @@ class Clipping:
 
 
 def evidence(cells: SparseCells, factors: Factors, clipping: Clipping) -> Floats:
-    """One fitting round. Each record gets one weight, so clipping changes whom the fit heeds, not its scale."""
+    """One fitting round. A record has one weight for gradient and curvature, so clipping shrinks no loading."""
     size, units = clipping.size, clipping.units
     deviations = np.sqrt(factors.variances)
     scaled = factors.loadings / deviations[:, None]

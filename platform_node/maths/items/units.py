@@ -9,9 +9,10 @@ from platform_node.maths.cells import Cells, Floats, SparseCells
 from platform_node.maths.columns.layout import Layout
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
-_COUNT_SHARE = 0.02
+CENSUS_SHARE = 0.02
 _ZOOMS = 6
-_FURTHEST = 50.0  # in standard deviations: how far one wild value can pull its record
+_BINS = 32
+_LEAST_SPREAD = 0.05  # of an ordinal or boolean, whose rare levels noise may hide
 
 
 @dataclass(frozen=True)
@@ -20,18 +21,18 @@ class Units:
 
     layout: Layout
     centre: float = 0.5  # on the warped range, mapped to [0, 1]
-    spread: float = 0.5
+    spread: float = 0.25
 
     @property
     def logarithmic(self) -> bool:
         return bool(len(self.layout.logs))
 
     def standardise(self, cells: Cells) -> SparseCells:
-        encoded = self.layout.features.encode(cells)
+        encoded = self.layout.encode(cells)
         sparse = encoded if isinstance(encoded, SparseCells) else SparseCells.from_dense(encoded)
         low, high = self._warp(self._range)
         unit = (self._warp(sparse.values) - low) / (high - low)
-        return replace(sparse, values=np.clip((unit - self.centre) / self.spread, -_FURTHEST, _FURTHEST))
+        return replace(sparse, values=(unit - self.centre) / self.spread)
 
     def restore(self, values: Floats) -> Floats:
         """Features, within range."""
@@ -41,7 +42,8 @@ class Units:
         if self.logarithmic:
             # Overshoot a little, so that rounding cannot leave the ends of the range out of reach.
             features = np.exp(np.minimum(features, high + 1)) - self.layout.offsets[0]
-        return np.clip(features, *self._range, out=features)
+        inside: Floats = np.clip(features, *self._range, out=features)
+        return inside
 
     def describe(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
         """The mean and standard deviation, as features, of values that are normal when standardised."""
@@ -60,7 +62,7 @@ class Units:
 
     @property
     def _range(self) -> Floats:
-        return np.array([self.layout.features.low[0], self.layout.features.high[0]])
+        return np.array([self.layout.low[0], self.layout.high[0]])
 
     def _warp(self, features: Floats) -> Floats:
         inside: Floats = np.clip(features, *self._range)
@@ -72,33 +74,51 @@ class Census:
     population: float
     active: float  # records with at least one cell
     cells: float  # how many a typical one of those has
-    units: Units
-    spent: float  # the share of the budget that finding these took
 
 
-def take_census(layout: Layout, cells: SparseCells, budget: Budget) -> Rounds[Census]:
+def take_census(cells: SparseCells) -> Rounds[Census]:
     sizes, longest = np.diff(cells.starts), math.log1p(cells.width)
     # A record adds three numbers from 0 to 1.
     counted = np.array([len(cells), np.count_nonzero(sizes), np.log1p(sizes).sum() / longest])
-    total = yield Sum("records and their sizes", counted, math.sqrt(3), _COUNT_SHARE)
-    active = max(float(total[1]), 1.0)
-    typical = max(math.expm1(longest * np.clip(total[2] / active, 0, 1)), 1.0)
+    total = yield Sum("records and their sizes", counted, math.sqrt(3), CENSUS_SHARE)
+    population, active = max(float(total[0]), 1.0), max(float(total[1]), 1.0)
+    return Census(population, active, max(math.expm1(longest * np.clip(total[2] / active, 0, 1)), 1.0))
 
-    # Enough of the budget to know a mean to 2% of the clipping bound, within reason.
-    share = float(np.clip(round((50 * budget.noise(math.sqrt(2), 1) / active) ** 2, 3), 0.003, 0.04))
-    doubt = budget.noise(math.sqrt(2), share) / active
-    units, reach = Units(layout), 1.0
+
+def find_units(
+    layout: Layout, cells: SparseCells, census: Census, budget: Budget
+) -> Rounds[tuple[Units, float]]:
+    """The units, and the share that they took. Histograms zoom in where the declared range is loose."""
+    # Enough of the budget for a bin's noise to be 1% of the records, within reason.
+    share = float(np.clip(round((100 * budget.noise(1, 1) / census.active) ** 2, 3), 0.003, 0.04))
+    values, sizes = Units(layout, 0, 1).standardise(cells).values, np.diff(cells.starts)
+    parts = 1 / np.repeat(sizes, sizes)
+    units, low, high = Units(layout), 0.0, 1.0
     for zoom in range(1, _ZOOMS + 1):
-        # Values are cut to `reach` deviations and divided by it. A record adds their mean and mean square.
-        values = np.clip(units.standardise(cells).values / reach, -1, 1)
-        parts = values / np.repeat(sizes, sizes)
-        moments = np.array([parts.sum(), parts @ values])
-        mean, square = (yield Sum(f"mean and spread, round {zoom}", moments, math.sqrt(2), share)) / active
-        mean /= 1 + (3 * doubt) ** 2
-        narrowing = math.sqrt(np.clip((square - mean**2) * reach**2, min(max(doubt * reach**2, 1e-3), 1), 4))
-        centre = float(np.clip(units.centre + units.spread * reach * mean, 0, 1))
-        units = replace(units, centre=centre, spread=min(units.spread * narrowing, 0.5))
-        if zoom > 1 and narrowing > 0.6:
+        # A record divides a count of 1 among the bins.
+        bins = np.clip((values - low) / (high - low) * _BINS, 0, _BINS - 1).astype(np.intp)
+        counts = np.bincount(bins, parts, _BINS).astype(np.float64)
+        total = yield Sum(f"histogram of values, round {zoom}", counts, 1.0, share)
+        total = _beyond_noise(total, budget.noise(1.0, share), census.active)
+        if not total.any():
             break
-        reach = float(np.clip(0.3 / math.sqrt(doubt + 1e-9), 2, _FURTHEST))
-    return Census(max(float(total[0]), 1.0), active, typical, units, _COUNT_SHARE + zoom * share)
+        step = (high - low) / len(total)
+        middles = low + step * (np.arange(len(total)) + 0.5)
+        centre = float(np.average(middles, weights=total))
+        spread = math.sqrt(np.average((middles - centre) ** 2, weights=total) + step**2 / 12)
+        units = Units(layout, centre, spread if layout.is_number[0] else max(spread, _LEAST_SPREAD))
+        shown = middles[total > 0]
+        if shown[-1] - shown[0] > (high - low) / 8 or len(total) < _BINS or not layout.is_number[0]:
+            break
+        low, high = max(shown[0] - step, 0), min(shown[-1] + step, 1)
+    return units, zoom * share
+
+
+def _beyond_noise(counts: Floats, noise: float, records: float) -> Floats:
+    """The bins that noise cannot explain, merged in pairs until they hold most records. Else all zero."""
+    while len(counts) >= 4:
+        shown = np.where(counts > 4 * noise, counts, 0)
+        if shown.sum() > 0.8 * records:
+            return shown
+        counts, noise = counts.reshape(-1, 2).sum(axis=1), noise * math.sqrt(2)
+    return np.zeros(1)

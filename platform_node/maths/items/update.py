@@ -44,7 +44,7 @@ class Prior:
 def shrink_counts(counts: Floats, noise: float) -> Floats:
     """Noisy counts per item, drawn towards their mean as far as noise explains their spread."""
     signal = max(counts.var() - noise**2, 0)
-    shrunk = counts.mean() + (counts - counts.mean()) * signal / (signal + noise**2 + _TINY)
+    shrunk: Floats = counts.mean() + (counts - counts.mean()) * signal / (signal + noise**2 + _TINY)
     return np.maximum(shrunk, noise / 10 + _TINY)
 
 
@@ -123,16 +123,17 @@ def _refit(prior: Prior, inverse: Floats, loadings: Floats, covariance: Floats) 
 
 
 def _variances(
-    factors: Factors, evidence: Evidence, cells: Floats, fitted: Floats, overall: float, noise: float
+    factors: Factors, evidence: Evidence[Floats], cells: Floats, fitted: Floats, overall: float, noise: float
 ) -> Floats:
-    """Each item's error variance, drawn towards that of all items. `fitted` counts cells used up in fitting."""
+    """Each item's error variance, drawn towards that of all items. `fitted` counts cells spent on the fit."""
     used = fitted / (cells + _TINY)
     common = np.average(factors.variances, weights=cells) * np.clip(
         1 + overall + np.average(used, weights=cells), 0.25, 4
     )
-    own = factors.variances * (1 + evidence.errors / cells + used)
+    own: Floats = factors.variances * (1 + evidence.errors / cells + used)
     share = cells / (cells + _VARIANCE_CELLS * (1 + noise**2 / (2 * cells)))
-    return np.maximum(common + share * (own - common), max(common / 10, _LEAST_VARIANCE))
+    variances: Floats = np.maximum(common + share * (own - common), max(common / 10, _LEAST_VARIANCE))
+    return variances
 
 
 def _standardiser(moments: Floats, noise: float) -> Floats:
