@@ -11,6 +11,8 @@ from kinhash_protocol.packing import spread
 from platform_node.maths.cells import Arrays, Integers
 from platform_node.maths.randomness import Stream, subkey
 
+_CROWD = 3  # the fewest of a site's records that make a crowded bucket
+_REST = 2**31  # the bucket of the others
 # Multiplying by one of these scrambles 32-bit numbers, and by the other restores them.
 _SCRAMBLE, _RESTORE = np.uint32(0x9E3779B1), np.uint32(pow(0x9E3779B1, -1, 2**32))
 
@@ -63,18 +65,29 @@ class Indexer:
         """A keyed order of rows, so that nothing depends on how a site's file happens to be sorted."""
         return _sorting(Stream(self._key, "hashing/shuffle").words(count) >> np.uint64(32))
 
-    def index(self, buckets: Integers, listed: NDArray[np.bool_], sketches: NDArray[np.uint64]) -> Hashed:
-        """`buckets` is tables by rows. Only the `listed` rows enter the tables."""
+    def index(
+        self, buckets: Integers, listed: NDArray[np.bool_], sketches: NDArray[np.uint64], crowded: int = 0
+    ) -> Hashed:
+        """`buckets` is tables by rows. Only the `listed` rows enter the tables.
+
+        The first `crowded` tables put all their small buckets in one that nobody probes. A bucket for
+        nearly every record would multiply the upload and the coordinator's memory.
+        """
         shuffled = self.shuffle(len(listed)).astype(np.uint32)
         shuffled = shuffled[listed[shuffled]]
         rows = np.empty((len(buckets), len(shuffled)), np.uint32)
         tokens, counts = [], []
         for table, labels in enumerate(buckets):
             labels = labels.take(shuffled)
-            order = _sorting(labels)
-            labels = labels.take(order)
-            edges = _run_edges(labels)
-            found = self.tokens(table, labels[edges[:-1]])
+            order, edges = _runs(labels)
+            if table < crowded:
+                sizes = np.diff(edges)
+                large = sizes >= _CROWD
+                labels, kept = np.full_like(labels, _REST), labels
+                members = order.take(spread(edges[:-1][large], sizes[large]))
+                labels[members] = kept[members]
+                order, edges = _runs(labels)
+            found = self.tokens(table, labels[order[edges[:-1]]])
             runs = np.argsort(found)
             sizes = np.diff(edges)[runs]
             rows[table] = shuffled.take(order.take(spread(edges[runs], sizes)))
@@ -93,6 +106,11 @@ def pack_buckets(bits: NDArray[np.bool_]) -> Integers:
     places = (1 << np.arange(bits.shape[1])).astype(kind)
     buckets: Integers = (bits * places[:, None]).sum(axis=1, dtype=kind)
     return buckets
+
+
+def _runs(labels: Integers) -> tuple[Integers, Integers]:
+    order = _sorting(labels)
+    return order, _run_edges(labels.take(order))
 
 
 def _run_edges(ascending: Integers) -> Integers:

@@ -7,30 +7,33 @@ from kinhash_protocol import limits
 from kinhash_protocol.study import Study
 
 COARSE_BITS = 5  # of the last table, all of whose buckets every query probes
+_STRIPES = (0.25, 0.5, 0.875, 1.25, 1.75)  # each suits clusters whose deviation is about an eighth of it
 
 
 @dataclass(frozen=True)
 class Tuning:
     scale: float  # what the embedding is divided by, so that only the ratios of weights matter
     bits: int
-    probes: int  # beside the last table's; none where every record can be a candidate
-    wide: float  # the widths of the sketch's stripes
-    narrow: float
+    probes: int  # of the plane tables
+    everyone: bool  # every record can be a candidate, so the last table is enough
+    stripes: tuple[float, ...]  # the width in each stripe table
+    width: float  # of the sketch's stripes
 
     @classmethod
     def of(cls, study: Study, population: float, dimensions: int) -> "Tuning":
         hashing, records = study.hashing, max(int(population), 10)
         weights = [column.weight for column in study.columns.values() if column.weight] or [1.0]
         spacing = _spacing(records, dimensions)
-        wide = max(4.5 * spacing, 1.5)
         probes = max(12 * dimensions * hashing.candidates // 16_000, 64)
-        everyone = records <= hashing.candidates and hashing.table_count > 1
+        striped = hashing.table_count // 3 if records > 3 * hashing.candidates else 0
         return cls(
             scale=math.sqrt(math.fsum(weight * weight for weight in weights) / len(weights)),
             bits=hashing.bits or _bits(records, dimensions),
-            probes=0 if everyone else min(probes, limits.PROBES - 2**COARSE_BITS),
-            wide=wide,
-            narrow=min(max(6 * spacing, wide / 32), wide / 4),
+            probes=min(probes, limits.PROBES // 2),
+            everyone=records <= hashing.candidates,
+            stripes=_STRIPES[-striped:] if striped else (),
+            # Wide enough for a neighbour to stay within a stripe, and in few dimensions for an outlier's too.
+            width=max(4 * spacing, min(32 * spacing, 1.5), 0.5),
         )
 
 
