@@ -6,6 +6,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
@@ -90,15 +91,12 @@ def cluster_cells(
     # More cells follow the data more closely, until noise blurs their centres.
     affordable = population / max(5 * noise * math.sqrt(dimensions), 4)
     bits = sum(affordable >= 2**bit for bit in range(1, 9))
-    radius = math.sqrt(scatter) * (1.3 if population < 3000 * noise else 3.0 if noise else 20.0)
+    radius = math.sqrt(scatter) * (1.15 if population < 3000 * noise else 3.0 if noise else 20.0)
     lengths = np.sqrt(np.einsum("ij,ij->i", embedding, embedding, dtype=np.float64))
     kept = radius / np.maximum(lengths, radius)
 
-    planes = Stream(key, "cluster planes").normal(dimensions, max(bits, 2))
-    if covariance is not None:
-        planes = covariance @ planes
-    members = (embedding @ planes > 0) @ (1 << np.arange(planes.shape[1]))
-    count = 2 ** planes.shape[1]
+    covariance = np.eye(dimensions) * scatter / dimensions if covariance is None else covariance
+    members, count = _first_buckets(embedding, covariance, max(bits, 2), key), 2 ** max(bits, 2)
     for number, part in enumerate(shares, 1):
         # A record adds to one cell: a count, its point clipped to `radius`, and its squared length.
         squares = np.minimum(lengths / (2 * radius), 1) ** 2
@@ -127,6 +125,19 @@ def cluster_cells(
     )  # fmt: skip
 
 
+def leading_axes(covariance: Floats, count: int, stream: Stream) -> Floats:
+    """Orthonormal columns near the directions of most variance.
+
+    Subspace iteration from a shared start moves little when its input does, which eigenvectors cannot promise.
+    """
+    covariance = covariance / np.trace(covariance) + 1e-6 * np.eye(len(covariance))
+    axes = stream.normal(len(covariance), count)
+    for _ in range(12):
+        axes, triangle = np.linalg.qr(covariance @ axes)
+        axes *= np.sign(np.diag(triangle))
+    return axes
+
+
 def group(cells: ClusterCells, k: int, min_group: int) -> Clustering:
     """Up to k clusters of at least `min_group` people: a weighted k-means of the cells."""
     noise = cells.noise if isinstance(cells, MeasuredCells) else 0.0
@@ -148,6 +159,20 @@ def group(cells: ClusterCells, k: int, min_group: int) -> Clustering:
             explained = (most / weights.sum() - middle) / max(cells.scatter - middle, 1e-12)
             return Clustering(sizes, centres, _profiles(cells, best), float(np.clip(explained, 0, 1)))
     return Clustering(weights[:0], points[:0], cells.profiles[:0], 0.0)
+
+
+def _first_buckets(embedding: Floats, covariance: Floats, bits: int, key: bytes) -> Integers:
+    """A hash table whose planes cross the leading axes. Each bit halves the slices of the widest axis."""
+    axes = leading_axes(covariance, min(bits, len(covariance)), Stream(key, "cluster planes"))
+    spreads = np.sqrt(np.maximum((axes * (covariance @ axes)).sum(axis=0), 0))
+    slices = np.ones(len(spreads), np.intp)
+    for _ in range(bits):
+        slices[np.argmax(spreads / slices * 0.999 ** np.arange(len(spreads)))] *= 2  # ties go to the first
+    buckets = np.zeros(len(embedding), np.intp)
+    for place, spread, count in zip((embedding @ axes).T, spreads, slices, strict=True):
+        planes = [spread * NormalDist().inv_cdf(step / count) for step in range(1, count)]
+        buckets = buckets * count + np.searchsorted(planes, place)
+    return buckets
 
 
 def _k_means(points: Floats, weights: Floats, draws: Floats, scatter: float) -> Floats:

@@ -21,6 +21,7 @@ class Coordinates:
         source = np.arange(layout.width)
         source[layout.logs] = layout.width + np.arange(len(layout.logs))
         self.centres, self.units = scale.means[source], scale.deviations[source]
+        self.errors = scale.errors[source]
         self._levels: list[tuple[slice, slice, Floats]] = []
         self._first_feature = np.flatnonzero(
             (layout.category < 0) | (np.diff(layout.column_of, append=-1) == 0)
@@ -31,7 +32,7 @@ class Coordinates:
         self.counts = scale.counts[self._first_feature]
         lookups: list[Floats] = []
         for position, column in enumerate(layout.columns):
-            span = layout.features.span(position)
+            span = layout.span(position)
             if column.type == "category":
                 self.units[span] = np.sqrt((self.units[span] ** 2).sum())
                 basis = _contrasts(len(column.levels))
@@ -41,21 +42,27 @@ class Coordinates:
                 )
             elif column.choices:
                 lookups.append((scores(column) - self.centres[span]) / self.units[span])
-        number = layout.is_number[self._first_feature]
-        self._numbers, self._coded = np.flatnonzero(number), np.flatnonzero(~number)
+        self.is_number = layout.is_number[self._first_feature]
+        self._coded = np.flatnonzero(~self.is_number)
         # One flat table for all coded columns. Each stretch starts with the NaN that a gap looks up.
         self._lookup = np.concatenate([[], *(np.r_[np.nan, lookup] for lookup in lookups)])
         self._stretches = np.cumsum([1, *(len(lookup) + 1 for lookup in lookups)])[:-1]
         self._logs = np.searchsorted(self._first_feature, layout.logs)
         self._shift, self._unit = self.centres[self._first_feature], self.units[self._first_feature]
+        # The range of each coordinate, and of each standard feature.
+        self.least, self.most = np.full((2, self.width), [[-CLIP], [CLIP]])
+        self.least[self._coded] = [lookup.min() for lookup in lookups]
+        self.most[self._coded] = [lookup.max() for lookup in lookups]
+        ends = np.array([layout.low, layout.high])
+        ends[:, layout.logs] = layout.logarithms(ends[:, layout.logs])
+        self.low, self.high = (ends - self.centres) / self.units
 
     def encode(self, cells: Floats) -> Floats:
         """Records by coordinates, with NaN for gaps."""
         points = cells.take(self.column_of, axis=1).astype(np.float64, copy=False)
         codes = np.fmax(points.take(self._coded, axis=1), -1).astype(np.intp)
         if len(self._logs):
-            floor = self.layout.features.low[self.layout.logs]
-            points[:, self._logs] = np.log(np.maximum(points[:, self._logs], floor) + self.layout.offsets)
+            points[:, self._logs] = self.layout.logarithms(points[:, self._logs])
         points -= self._shift
         points /= self._unit
         np.clip(points, -CLIP, CLIP, out=points)
@@ -70,11 +77,15 @@ class Coordinates:
             standard[:, span] = points[:, own] @ basis
         return standard
 
-    def features(self, standard: Floats) -> Floats:
-        """Standard features in the study's units."""
+    def per_feature(self, values: Floats) -> Floats:
+        """For each feature, the entry of its column's first coordinate."""
+        return values[..., self.starts[self.layout.column_of]]
+
+    def features(self, standard: Floats, smear: Floats | float = 1.0) -> Floats:
+        """Standard features in the study's units. `smear` takes a log-scale column from median to mean."""
         features = standard * self.units + self.centres
         logs = self.layout.logs
-        features[:, logs] = np.exp(np.minimum(features[:, logs], 300)) - self.layout.offsets
+        features[:, logs] = smear * np.exp(np.minimum(features[:, logs], 300)) - self.layout.offsets
         return features
 
     def independent(self) -> Floats:

@@ -11,70 +11,141 @@ import numpy as np
 
 from platform_node.maths.cells import Floats
 from platform_node.maths.columns.coordinates import Coordinates
-from platform_node.maths.columns.gaussian import Gaussian, blocks
+from platform_node.maths.columns.gaussian import Gaussian
+from platform_node.maths.columns.layout import blocks
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
 _FLOOR = 1e-3  # the least variance in any direction
+_SUM_ENTRIES = 2**19  # 4 MB
+
+
+def blur(coordinates: Coordinates, population: float, budget: Budget, share: float) -> float:
+    """The largest false variance that noise could put in any direction, were `share` spent in one round."""
+    noise = budget.noise(_usual_length(coordinates, population), share)
+    return math.sqrt(2 * coordinates.width) * noise / population
 
 
 def learn(
-    coordinates: Coordinates, points: Floats, population: float, budget: Budget, share: float
+    coordinates: Coordinates, cells: Floats, population: float, budget: Budget, share: float
 ) -> Rounds[Gaussian]:
     width = coordinates.width
-    gaussian = Gaussian(np.zeros(width), _spectral(coordinates.independent(), lambda v: np.maximum(v, 0.02)))
+    haze = blur(coordinates, population, budget, share)
+    rounds = 1 if haze > 0.6 else 2 if haze > 0.3 else 3 if haze > 0.03 or width > 200 else 4 if haze else 8
+    # Clipping biases rare levels and long tails, so it is only as tight as the noise makes worthwhile.
+    bound = float(math.ceil(_usual_length(coordinates, population) * min(max(0.02 / (haze + 1e-9), 1), 200)))
+    rates = np.clip(coordinates.counts / population, 1e-9, 1)
+    prior = _clip_variances(coordinates.independent(), 0.02)
+    gaussian, doubt = Gaussian(np.zeros(width), prior), 0.0
     upper = np.triu_indices(width)
-    doubled = np.where(upper[0] == upper[1], 1, math.sqrt(2))
-    for number, part in enumerate(share * np.array([0.2, 0.3, 0.5]), 1):
-        bound = 1.3 * width + 3 if budget.noise(1, 1) else 100.0 * width
-        first, second = _moments(gaussian, points, bound)
-        total = yield Sum(f"covariance, round {number}", np.r_[first, second[upper] * doubled], bound, part)
+    twice = np.where(upper[0] == upper[1], 1, math.sqrt(2))  # keeps the triangle as long as the matrix
+
+    for number in range(1, rounds + 1):
+        part = share * (number + 1) / (rounds * (rounds + 3) / 2)
+        variances, axes = np.linalg.eigh(gaussian.covariance)
+        root, whiten = ((axes * variances**power) @ axes.T for power in (0.5, -0.5))
+        first, second, weight = _moments(gaussian, coordinates, cells, bound)
+        sums = np.r_[whiten @ first, (whiten @ second @ whiten - weight * np.eye(width))[upper] * twice]
+        pieces, totals = np.array_split(sums, math.ceil(len(sums) / _SUM_ENTRIES)), []
+        for piece in pieces:
+            # `_moments` clips each record's terms to length `bound`.
+            totals.append((yield Sum(f"covariance, round {number}", piece, bound, part / len(pieces))))
+        shift, entries = np.split(np.concatenate(totals) / population, [width])
+        noise = budget.noise(bound, part / len(pieces)) / population
+
         step = np.zeros((width, width))
-        step[upper] = total[width:] / doubled / population
+        step[upper] = entries / twice
         step += np.triu(step, 1).T
-        noise = budget.noise(bound, part) / population
-        step *= max(0, 1 - noise**2 * len(doubled) / ((step**2).sum() + 1e-30))
-        root = _spectral(gaussian.covariance, np.sqrt)
-        covariance = root @ _spectral(step, lambda v: np.maximum(1 + v, 0.1)) @ root
-        gaussian = Gaussian(gaussian.mean, _spectral(covariance, lambda v: np.maximum(v, _FLOOR)))
+        # EM moves slowly where a column has many gaps, so it is hurried, unless noise is all there is.
+        pace = np.maximum(rates, 0.25) ** -0.5 * rates**2 / (rates**2 + 4 * noise**2)
+        step = _denoise(step, noise / math.sqrt(2)) * np.outer(pace, pace)
+        shift *= pace * max(0, 1 - (width + 2) * noise**2 / (shift @ shift + 1e-30))
+        shift /= max(1, float(np.linalg.norm(shift)))
+        if number == 1:
+            doubt = _doubt(step, population, noise)
+        floor = min(0.05 + math.sqrt(width) * noise, 0.7)
+        moved = _clip_variances(step + np.eye(width) - np.outer(shift, shift), floor, width + 3)
+        covariance = (1 - doubt) * root @ moved @ root + doubt * prior
+        gaussian = Gaussian(gaussian.mean + root @ shift, _clip_variances(covariance, _FLOOR))
     return gaussian
 
 
-def _moments(gaussian: Gaussian, points: Floats, bound: float) -> tuple[Floats, Floats]:
-    """The sums of y and of E[y y'] - I over whitened records y, each record clipped to length `bound`."""
-    width, precision = len(gaussian.mean), gaussian.precision
+def _usual_length(coordinates: Coordinates, population: float) -> float:
+    """A bound on a record's terms that clips few records."""
+    return 1.1 * float(np.minimum(coordinates.counts / population, 1).sum()) + 3
+
+
+def _moments(
+    gaussian: Gaussian, coordinates: Coordinates, cells: Floats, bound: float
+) -> tuple[Floats, Floats, float]:
+    """Weighted sums of E[x], E[x x'] and 1, where x is a record less the mean.
+
+    Whitened, a record's terms are y and y y' - P, where P projects on what was observed and P y = y. Their
+    squared length is |y|^4 - |y|^2 + |P|^2, from which `_weights` clips them.
+    """
+    width, precision = coordinates.width, gaussian.precision
     diagonal = np.diag(precision)
+    overlaps = precision**2 / np.outer(diagonal, diagonal)
     first, second, weight = np.zeros(width), np.zeros((width, width)), 0.0
-    for block in blocks(len(points), width):
-        gaps = np.isnan(points[block])
-        centred = np.where(gaps, 0, points[block] - gaussian.mean)
+    for block in blocks(len(cells), min(width, 128)):
+        points = coordinates.encode(cells[block])
+        gaps = np.isnan(points)
+        centred = np.where(gaps, 0, points - gaussian.mean)
         pull = centred @ precision
-        weights = np.ones(len(gaps))
         seen = width - gaps.sum(axis=1)
         distance = np.einsum("ij,ij->i", centred, pull)
-        weights = _clip(distance, seen, bound)
+        weights = _weights(distance, seen, bound)
         for rows, places, among in gaussian.groups(gaps):
-            doubt, own = np.linalg.inv(among), pull[rows, places]
+            row, doubt, own = rows[:, 0], np.linalg.inv(among), pull[rows, places]
             centred[rows, places] = filled = -np.einsum("ijk,ik->ij", doubt, own)
-            row = rows[:, 0]
-            weights[row] = _clip(distance[row] + (filled * own).sum(axis=1), seen[row], bound)
+            weights[row] = _weights(distance[row] + (filled * own).sum(axis=1), seen[row], bound)
             pairs = places[:, :, None] * width + places[:, None, :]
             np.add.at(second.reshape(-1), pairs.ravel(), (doubt * weights[rows, None]).ravel())
         if len(row := gaussian.iterate(centred, gaps, pull)):
+            # Each gap's doubt is taken singly and the filling is inexact, so P is not quite a projection.
+            # `excess` is exactly what that adds to the squared length.
             mask, pull = gaps[row].astype(np.float64), centred[row] @ precision
-            overlap = mask @ (precision**2 / np.outer(diagonal, diagonal)) + 2 * pull**2 / diagonal - 1
-            weights[row] = _clip((centred[row] * pull).sum(1), seen[row] + (overlap * mask).sum(1), bound)
+            excess = ((mask @ overlaps - 1 + 2 * pull**2 / diagonal) * mask).sum(axis=1)
+            weights[row] = _weights((centred[row] * pull).sum(axis=1), seen[row] + excess, bound)
             second[np.diag_indices(width)] += weights[row] @ mask / diagonal
+        weights[seen == 0] = 0
         first += weights @ centred
         second += (centred.T * weights) @ centred
         weight += weights.sum()
-    whiten = _spectral(gaussian.covariance, lambda v: v**-0.5)
-    return whiten @ first, whiten @ second @ whiten - weight * np.eye(width)
+    return first, second, weight
 
 
-def _clip(distance: Floats, seen: Floats, bound: float) -> Floats:
-    length = np.sqrt(np.maximum(distance**2 - distance + seen, 1e-12))
-    weights: Floats = np.minimum(1, (1 - 1e-6) * bound / length)
+def _weights(distance: Floats, seen: Floats, bound: float) -> Floats:
+    length = np.sqrt(np.maximum(distance**2 - distance + seen, 1))
+    weights: Floats = np.minimum(1, 0.9999 * bound / length)  # the margin covers rounding
     return weights
+
+
+def _denoise(step: Floats, noise: float) -> Floats:
+    """Shrink a symmetric matrix that has this much noise in each entry off its diagonal."""
+    if not noise:
+        return step
+    width = len(step)
+    energy = noise**2 * (width + 1)  # the mean square of pure noise's eigenvalues
+    edge = 4 * energy * (1 + 2 * width ** (-2 / 3))  # and the square of its largest
+
+    def shrink(values: Floats) -> Floats:
+        signal = 1 - energy * (1 + 3 / width) / np.minimum(values**2 + 1e-30, edge).mean()
+        kept = np.maximum(max(signal, 0) * np.abs(values), np.sqrt(np.maximum(values**2 - edge, 0)))
+        shrunk: Floats = np.sign(values) * kept
+        return shrunk
+
+    return _spectral(step, shrink)
+
+
+def _doubt(correlations: Floats, population: float, noise: float) -> float:
+    """How far to shrink towards unrelated columns: the part of the correlations that chance explains."""
+    width = len(correlations)
+    strength = ((correlations**2).sum() - (np.diag(correlations) ** 2).sum()) / max(width * (width - 1), 1)
+    return float(min(1 / (population * strength + 1e-9), 0.3 if noise else 1))
+
+
+def _clip_variances(covariance: Floats, least: float, most: float = math.inf) -> Floats:
+    return _spectral(covariance, lambda variances: np.clip(variances, least, most))
 
 
 def _spectral(matrix: Floats, change: Callable[[Floats], Floats]) -> Floats:

@@ -3,8 +3,10 @@
 import numpy as np
 
 from platform_node.maths.cells import Floats
+from platform_node.maths.clusters import leading_axes
 from platform_node.maths.columns.coordinates import CLIP, Coordinates
-from platform_node.maths.columns.gaussian import Gaussian, blocks
+from platform_node.maths.columns.gaussian import Gaussian
+from platform_node.maths.columns.layout import blocks
 from platform_node.maths.randomness import Stream
 
 DIMENSIONS = 64
@@ -24,14 +26,9 @@ class Embedding:
         weights = weights[used]
         if len(used) <= DIMENSIONS:
             return cls(coordinates, gaussian, np.diag(weights))
-        # Subspace iteration from a shared start. Unlike eigenvectors, it moves little when its input does.
         covariance = gaussian.covariance[used][:, used] * np.outer(weights, weights)
-        covariance += 1e-6 * np.trace(covariance) * np.eye(len(used))
-        basis = Stream(key, "embedding").normal(len(used), DIMENSIONS)
-        for _ in range(8):
-            basis, triangle = np.linalg.qr(covariance @ basis)
-            basis *= np.sign(np.diag(triangle))
-        return cls(coordinates, gaussian, weights[:, None] * basis)
+        axes = leading_axes(covariance, DIMENSIONS, Stream(key, "embedding"))
+        return cls(coordinates, gaussian, weights[:, None] * axes)
 
     @property
     def covariance(self) -> Floats:

@@ -7,16 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from platform_node.maths.cells import Floats, Integers
+from platform_node.maths.columns.layout import blocks
 
 EXACT_GAPS = 64  # a record with more gaps is solved by iteration, as exact solving grows with their cube
 _ITERATIONS = 16
-_BLOCK_ENTRIES = 2**19
-
-
-def blocks(count: int, width: int) -> Iterator[slice]:
-    """Runs of records that fit a processor's cache when each takes `width` numbers."""
-    step = max(_BLOCK_ENTRIES // max(width, 1), 16)
-    return (slice(start, start + step) for start in range(0, count, step))
 
 
 class Gaussian:
@@ -39,14 +33,48 @@ class Gaussian:
         self.iterate(centred, gaps, pull)
         return centred + self.mean
 
-    def groups(self, gaps: NDArray[np.bool_]) -> Iterator[tuple[Integers, Integers, Floats]]:
-        """Records with equally many gaps: their rows (as a column), gaps, and precision among the gaps."""
+    def hold_out(self, points: Floats, starts: Integers) -> tuple[Floats, Floats]:
+        """Each coordinate's expected value and variance, given the record's other columns.
+
+        Column i has coordinates starts[i] to starts[i + 1]. Exact, so slow with hundreds of gaps.
+        """
+        gaps = np.isnan(points)
+        centred = np.where(gaps, 0, points - self.mean)
+        pull = centred @ self.precision
+        expected, variances = np.empty(points.shape), np.empty(points.shape)
+        spans = [slice(*starts[at : at + 2]) for at in np.flatnonzero(np.diff(starts) > 1)]
+        for rows, places, among in self.groups(gaps, 0, len(self.mean), len(self.mean)):
+            row, within = rows[:, 0], np.arange(len(rows))[:, None]
+            doubt, across = np.linalg.inv(among), self.precision[places]
+            through = doubt @ across
+            own = pull[rows, places]
+            # With K the precision of the observed coordinates alone, a column's residual is K_jj^-1 (K x)_j.
+            score = pull[row] - np.einsum("ij,ijk->ik", own, through)
+            sharpness = np.diag(self.precision) - np.einsum("ijk,ijk->ik", across, through)
+            variance = 1 / np.maximum(sharpness, 1e-12)
+            residual = score * variance
+            for span in spans:
+                block = self.precision[span, span] - across[:, :, span].mT @ through[:, :, span]
+                block[gaps[row, span.start]] = np.eye(span.stop - span.start)
+                residual[:, span] = np.linalg.solve(block, score[:, span, None])[..., 0]
+            residual[within, places] = np.einsum("ijk,ik->ij", doubt, own)
+            variance[within, places] = np.diagonal(doubt, axis1=1, axis2=2)
+            expected[row], variances[row] = centred[row] - residual + self.mean, variance
+        return expected, variances
+
+    def groups(
+        self, gaps: NDArray[np.bool_], fewest: int = 1, most: int = EXACT_GAPS, room: int = 0
+    ) -> Iterator[tuple[Integers, Integers, Floats]]:
+        """Records with equally many gaps: their rows (as a column), gaps, and precision among the gaps.
+
+        Blocks leave room for `room` numbers per gap.
+        """
         counts = gaps.sum(axis=1)
-        for count in np.unique(counts[(counts > 0) & (counts <= EXACT_GAPS)]):
+        for count in np.unique(counts[(counts >= fewest) & (counts <= most)]):
             alike = np.flatnonzero(counts == count)
-            for block in blocks(len(alike), count * count):
+            for block in blocks(len(alike), (count + 1) * max(count, room)):
                 rows = alike[block]
-                places = np.nonzero(gaps[rows])[1].reshape(-1, count)
+                places = np.nonzero(gaps[rows])[1].reshape(len(rows), count)
                 pairs = places[:, :, None] * len(self.mean) + places[:, None, :]
                 yield rows[:, None], places, self.precision.take(pairs)
 

@@ -1,37 +1,44 @@
 """What the manifest says about each feature, as arrays."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from kinhash_protocol.study import Study
 from platform_node.maths.cells import Floats
 from platform_node.maths.features import Features
 
+_BLOCK_ENTRIES = 2**18
+_NEVER_CERTAIN = 1e-3
 
-class Layout:
+
+def blocks(count: int, width: int) -> Iterator[slice]:
+    """Runs of records that fit a processor's cache when each takes `width` numbers."""
+    step = max(_BLOCK_ENTRIES // max(width, 1), 1)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+class Layout(Features):
     def __init__(self, study: Study) -> None:
-        self.features = Features(study)
-        self.columns = self.features.columns
-        self.column_of = self.features.column_of
-        self.width = self.features.width
+        super().__init__(study)
         types = np.array([column.type for column in self.columns])[self.column_of]
         self.is_number = types == "number"
-        self.is_probability = np.isin(types, ["boolean", "category"])
         self.category = np.where(types == "category", self.column_of, -1)
-        self.logs = self.features.starts[:-1][[column.scale == "log" for column in self.columns]]
+        self.logs = self.starts[:-1][[column.scale == "log" for column in self.columns]]
         # What is added before taking a logarithm, where the range starts at zero.
-        low, high = self.features.low[self.logs], self.features.high[self.logs]
-        self.offsets = np.where(low > 0, 0, np.minimum(1, high / 1000))
+        self.offsets = np.where(self.low[self.logs] > 0, 0, np.minimum(1, self.high[self.logs] / 1000))
+        self._margin = _NEVER_CERTAIN * np.isin(types, ["boolean", "category"])
+        self._margin /= np.diff(self.starts)[self.column_of]
 
-    def with_logs(self, features: Floats) -> Floats:
-        """Features, followed by the logarithm of each log-scale column."""
-        inside = np.clip(features[:, self.logs], self.features.low[self.logs], self.features.high[self.logs])
-        return np.hstack([features, np.log(inside + self.offsets)])
+    def logarithms(self, values: Floats) -> Floats:
+        """Values of the log-scale columns, on that scale."""
+        logarithms: Floats = np.log(np.clip(values, self.low[self.logs], self.high[self.logs]) + self.offsets)
+        return logarithms
 
-    def valid(self, features: Floats, floor: float = 1e-4) -> Floats:
+    def valid(self, features: Floats) -> Floats:
         """Numbers within range, and probabilities that are never certain and add up to 1."""
-        margin = floor * self.is_probability
-        features = np.clip(features, self.features.low + margin, self.features.high - margin)
+        features = np.clip(features, self.low + self._margin, self.high - self._margin)
         if np.any(levels := self.category >= 0):
-            totals = np.add.reduceat(features, self.features.starts[:-1], axis=1)
+            totals = np.add.reduceat(features, self.starts[:-1], axis=1)
             features[:, levels] /= totals[:, self.column_of[levels]]
         return features

@@ -1,7 +1,9 @@
 """The model of a study with [columns]: how it is built, stored and asked."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,48 +11,74 @@ from kinhash_protocol.study import Study
 from platform_node.maths import clusters
 from platform_node.maths.cells import Arrays, Cells, Floats, Integers, dense
 from platform_node.maths.clusters import MeasuredCells
-from platform_node.maths.columns import covariance, profiles
+from platform_node.maths.columns import corrections, covariance, profiles
+from platform_node.maths.columns.calibration import Calibration, calibrate
 from platform_node.maths.columns.coordinates import Coordinates
+from platform_node.maths.columns.corrections import Corrections
 from platform_node.maths.columns.embedding import Embedding
 from platform_node.maths.columns.gaussian import Gaussian
-from platform_node.maths.columns.layout import Layout
+from platform_node.maths.columns.layout import Layout, blocks
+from platform_node.maths.columns.sampling import sample
 from platform_node.maths.columns.scale import Scale, measure
 from platform_node.maths.model import Prediction
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
+ENOUGH = 150_000  # records over all sites, beyond which a sample does as well. More, if noise is strong.
+_CALIBRATION_RECORDS = 10_000
+_CALIBRATION_WORK = 2e9  # multiplications
+
 
 def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["ColumnModel"]:
     layout = Layout(study)
+    # A record adds 1.
     total = yield Sum("records", np.array([float(len(cells))]), 1.0, 0.005)
     population = max(float(total[0]), 1.0)
-    scale, spent = yield from measure(layout, cells, budget, 0.09)
+    noise = budget.noise(1.0, 1.0)
+    rate = min(ENOUGH * max(1, noise * max(1, layout.width / 32) ** 1.5) / population, 1)
+    # A count that is lost in noise must not be taken for a small one, or it would magnify later noise.
+    cells, sampled = sample(cells, rate, key), max(population * rate, 2 * budget.noise(1.0, 0.005))
+
+    scale, spent = yield from measure(layout, cells, budget, 0.1)
     coordinates = Coordinates(layout, scale)
-    points = coordinates.encode(cells)
-    gaussian = yield from covariance.learn(coordinates, points, population, budget, 0.87 - spent)
+    clustering = 0.12 if sampled > 3000 * noise else 0.2
+    left = 0.995 - spent - clustering
+    # Corrections are worth their share only once the covariance is well known.
+    haze = covariance.blur(coordinates, sampled, budget, left)
+    correctable = len(layout.columns) > 1 and layout.width <= corrections.WIDEST and sampled >= 100
+    correcting = left * (0.6 if haze < 0.04 else 0.3 if haze < 0.1 else 0) * correctable
+    gaussian = yield from covariance.learn(coordinates, cells, sampled, budget, left - correcting)
+    corrected = Corrections.none(layout.width)
+    if correcting:
+        corrected = yield from corrections.learn(
+            coordinates, gaussian, cells, sampled, budget, correcting, key
+        )
+
     embedding = Embedding.choose(coordinates, gaussian, key)
-    filled = coordinates.features(coordinates.standard(gaussian.fill(points)))
     found = yield from clusters.cluster_cells(
         embedding.of_cells(cells),
-        partial(profiles.describe, layout, scale, cells, filled, budget, 0.04),
-        population=population,
-        scatter=sum(column.weight**2 for column in layout.columns),
+        partial(profiles.describe, layout, scale, cells, budget, 0.3 * clustering),
+        population=sampled,
+        scatter=float(np.float32(np.trace(embedding.covariance))),
         budget=budget,
-        share=0.08,
+        share=0.7 * clustering,
         key=key,
         covariance=embedding.covariance,
     )
-    return ColumnModel(population, scale, coordinates, gaussian, embedding, found, [])
+    if rate < 1:
+        found = replace(found, sizes=found.sizes / rate, noise=math.hypot(found.noise, 1) / rate)
+    return ColumnModel(population, haze, scale, coordinates, gaussian, corrected, embedding, found)
 
 
 @dataclass(frozen=True)
 class ColumnModel:
     population: float
+    blur: float  # see `covariance.blur`
     scale: Scale
     coordinates: Coordinates
     gaussian: Gaussian
+    corrections: Corrections
     embedding: Embedding
     cluster_cells: MeasuredCells
-    notes: list[str]
 
     @property
     def dimensions(self) -> int:
@@ -64,41 +92,110 @@ class ColumnModel:
     def deviations(self) -> Floats:
         return self.scale.deviations[: self.coordinates.layout.width]
 
+    @property
+    def notes(self) -> list[str]:
+        layout, notes = self.coordinates.layout, []
+        if self.blur > 0.25:
+            notes.append(
+                "The study has too few records for its number of columns at this epsilon, so estimates are "
+                "shrunk towards each site's own means, and matches and clusters are rough. More records, "
+                "fewer columns or a larger epsilon would help."
+            )
+        elif self.population < 30 + 3 * self.coordinates.width:
+            notes.append(
+                "The study has few records for its columns, so estimates are shrunk towards the means."
+            )
+        unsure = (self.coordinates.errors > 0.25 * self.coordinates.units) | (
+            self.scale.counts[: layout.width] < 2
+        )
+        names = [name for name, at in zip(layout.study.columns, layout.starts, strict=False) if unsure[at]]
+        if names and self.blur <= 0.25:
+            listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+            notes.append(
+                f"Too few records have a value in {listed} to learn much from, so estimates there rest on "
+                "each site's own values, and are a guess at a site that has none."
+            )
+        return notes
+
     def embed(self, cells: Cells) -> Floats:
         return self.embedding.of_cells(dense(cells))
 
     def calibrate(self, cells: Cells) -> Arrays:
-        return {"widths": 1.645 * self.deviations}
+        at, cells = self.coordinates, dense(cells)
+        cells = _spaced(cells, _CALIBRATION_RECORDS)
+        gaps = np.isnan(cells) @ np.diff(at.starts)
+        work = (
+            at.width * (at.width + (gaps**2.0).sum() / max(len(cells), 1)) + (np.diff(at.starts) ** 3).sum()
+        )
+        points = at.encode(_spaced(cells, max(int(_CALIBRATION_WORK / work), 100)))
+        doubt = at.per_feature(1 / np.diag(self.gaussian.precision))
+        return vars(calibrate(at, doubt, self.blur, at.standard(points), *self._hold_out(points)))
 
     def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
-        at = self.coordinates
-        return at.layout.valid(at.features(at.standard(self.gaussian.fill(at.encode(dense(cells))))))
+        at, cells, own = self.coordinates, dense(cells), Calibration(**calibration)
+        estimates = np.zeros((len(cells), at.layout.width))
+        incomplete = np.flatnonzero(np.isnan(cells).any(axis=1))
+        for block in blocks(len(incomplete), min(at.width, 128)):
+            points = at.encode(cells[incomplete[block]])
+            expected = self.corrections.apply(
+                at.standard(self.gaussian.fill(points).astype(np.float32)), points
+            )
+            estimates[incomplete[block]] = at.layout.valid(at.features(own.adjust(expected), own.smear))
+        return estimates
 
     def predict(self, record: Cells, columns: Integers, calibration: Arrays) -> Prediction:
-        features = self.coordinates.layout.features
-        copies = np.repeat(dense(record).reshape(1, -1), len(columns), axis=0)
-        copies[np.arange(len(columns)), columns] = np.nan
-        expected = np.full(features.width, np.nan)
-        for row, column in zip(self.estimate(copies, calibration), columns, strict=True):
-            expected[features.span(column)] = row[features.span(column)]
-        low, high = np.clip(expected + np.outer([-1, 1], calibration["widths"]), features.low, features.high)
-        return Prediction(expected, low, high)
+        at, own = self.coordinates, Calibration(**calibration)
+        standard, spreads = self._hold_out(at.encode(dense(record).reshape(1, -1)))
+        standard = own.adjust(standard)
+        expected = at.layout.valid(at.features(standard, own.smear))[0]
+        ends = np.clip(standard, at.low, at.high) + spreads * [-own.below, own.above]
+        low, high = np.clip(at.features(ends), at.layout.low, at.layout.high)
+        answers = np.array([expected, np.minimum(low, expected), np.maximum(high, expected)])
+        return Prediction(*np.where(np.isin(at.layout.column_of, columns), answers, np.nan))
+
+    def _hold_out(self, points: Floats) -> tuple[Floats, Floats]:
+        """The shared estimate of each standard feature from the record's other columns, and its spread."""
+        at = self.coordinates
+        expected, variances = self.gaussian.hold_out(points, at.starts)
+        return self.corrections.apply(at.standard(expected), points), np.sqrt(at.per_feature(variances))
 
     def arrays(self) -> Arrays:
         return {
             "population": np.array([self.population]),
+            "blur": np.array([self.blur]),
             **{f"scale_{name}": array for name, array in vars(self.scale).items()},
             "gaussian_mean": self.gaussian.mean,
             "gaussian_covariance": self.gaussian.covariance,
+            **{f"correction_{name}": array for name, array in vars(self.corrections).items()},
             "projection": self.embedding.projection,
             **self.cluster_cells.arrays(),
         }
 
     @classmethod
     def from_arrays(cls, study: Study, arrays: Arrays) -> "ColumnModel":
-        scale = Scale(**{name[6:]: array for name, array in arrays.items() if name.startswith("scale_")})
+        arrays = {name: np.asarray(array) for name, array in arrays.items()}  # np.memmap slows small sums
+
+        def part(kind: Any, prefix: str) -> Any:
+            return kind(*(arrays[f"{prefix}_{field.name}"] for field in fields(kind)))
+
+        scale = part(Scale, "scale")
         coordinates = Coordinates(Layout(study), scale)
         gaussian = Gaussian(arrays["gaussian_mean"], arrays["gaussian_covariance"])
-        embedding = Embedding(coordinates, gaussian, arrays["projection"])
-        found = MeasuredCells.from_arrays(arrays)
-        return cls(float(arrays["population"][0]), scale, coordinates, gaussian, embedding, found, [])
+        return cls(
+            float(arrays["population"][0]),
+            float(arrays["blur"][0]),
+            scale,
+            coordinates,
+            gaussian,
+            part(Corrections, "correction"),
+            Embedding(coordinates, gaussian, arrays["projection"]),
+            MeasuredCells.from_arrays(arrays),
+        )
+
+
+def _spaced(cells: Floats, most: int) -> Floats:
+    """Up to `most` records from all over the table, at uneven steps in case the table has a rhythm."""
+    if len(cells) <= most:
+        return cells
+    steps = np.arange(most)
+    return cells[((steps + steps * math.sqrt(2) % 1) * (len(cells) / most)).astype(np.intp)]

@@ -1,4 +1,4 @@
-"""The mean of each feature in each cluster cell."""
+"""The mean of each feature in each cluster cell, over those who have a value and to whom it applies."""
 
 import math
 
@@ -6,21 +6,39 @@ import numpy as np
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.clusters import Profiles
-from platform_node.maths.columns.layout import Layout
+from platform_node.maths.columns.layout import Layout, blocks
 from platform_node.maths.columns.scale import Scale
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
+_COUNT = 0.5  # the size of a count in the sum, beside values in standard deviations
+
 
 def describe(
-    layout: Layout, scale: Scale, cells: Floats, filled: Floats, budget: Budget, share: float,
+    layout: Layout, scale: Scale, cells: Floats, budget: Budget, share: float,
     members: Integers, sizes: Floats, _centres: Floats,
 ) -> Rounds[Profiles]:  # fmt: skip
-    means, deviations = scale.means[: layout.width], scale.deviations[: layout.width]
-    radius = math.sqrt(layout.width) * (1.5 if budget.noise(1, 1) else 30)
-    standard = (filled - means) / deviations
-    standard *= radius / np.maximum(np.linalg.norm(standard, axis=1, keepdims=True), radius)
-    sums = np.column_stack([np.bincount(members, column, len(sizes)) for column in standard.T])
-    total = yield Sum("cluster profiles", sums, radius, share)
-    counts = np.repeat(np.maximum(sizes, 1)[:, None], layout.width, axis=1)
-    features = layout.features
-    return Profiles(means + deviations * total / counts, counts, features.low, features.high, layout.category)
+    columns, width = len(layout.columns), layout.width
+    means = scale.means[:width]
+    units = np.sqrt(np.add.reduceat(scale.deviations[:width] ** 2, layout.starts[:-1]))[layout.column_of]
+    # Clipping biases rare levels and long tails, so it is only as tight as the noise makes worthwhile.
+    noise = budget.noise(math.sqrt(columns), share)
+    looseness = min(max(round(float(sizes.sum()) / (2000 * noise), 1), 1.3), 50) if noise else 1000
+    radius = looseness * math.sqrt(columns)
+    sums = np.zeros((len(sizes), width + columns))
+    for block in blocks(len(cells), width):
+        counted = ~np.isnan(cells[block]) & layout.applicable(cells[block])
+        standard = np.where(
+            counted[:, layout.column_of], (layout.encode_dense(cells[block]) - means) / units, 0
+        )
+        standard *= radius / np.maximum(np.linalg.norm(standard, axis=1, keepdims=True), radius)
+        places = members[block, None] * sums.shape[1] + np.arange(sums.shape[1])
+        np.add.at(sums.reshape(-1), places.ravel(), np.hstack([standard, _COUNT * counted]).ravel())
+    # A record adds to one cell: its values clipped to `radius`, and a count for each column.
+    sensitivity = math.sqrt(radius**2 + _COUNT**2 * columns)
+    total = yield Sum("cluster profiles", sums, sensitivity, share)
+    # Where a count is lost in noise, its floor shrinks the mean towards the population's.
+    floor = budget.noise(sensitivity, share) + 0.01
+    counts = np.maximum(total[:, width:] / _COUNT, floor)[:, layout.column_of]
+    return Profiles(
+        means + units * total[:, :width] / counts, counts, layout.low, layout.high, layout.category
+    )
