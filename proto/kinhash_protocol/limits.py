@@ -56,3 +56,14 @@ SILENCE_SECONDS = 7.0  # three missed heartbeats; with redialling, a dead link i
 LOGIN_SECONDS = 5.0
 REDIAL_SECONDS = 1.5  # a site whose stream was cut this recently is waited for, not reported offline
 LOGINS_PER_SECOND = 50  # per network address, in bursts of up to four seconds' worth
+
+# The console and the monitoring port
+WEB_CONNECTIONS = 256  # on each port, so that idle ones cannot use up the files that nodes need
+WEB_REQUEST_SECONDS = 60.0  # a connection carries one request, and is cut after this
+FORM_BYTES = 16_384  # any form but a study's
+PASSWORD_CHARS = (12, 256)
+PASSWORD_TRIES = (5, 30.0)  # for a name from one address: this many at once, then one in so many seconds
+LINK_SECONDS = 3_600
+SESSION_IDLE_SECONDS = 1_800  # a page that updates itself does not count as use
+SESSION_SECONDS = 12 * 3_600
+SESSIONS = 1_000  # and as many unused links; the oldest go first
