@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from platform_node.maths.cells import Arrays, Floats, Integers, SparseCells
+from platform_node.maths.columns.layout import blocks
 from platform_node.maths.items.alone import add_offsets, fit_alone, refine
-from platform_node.maths.items.factors import Factors, Posterior, blocks
+from platform_node.maths.items.factors import Factors, Posterior, batches
 from platform_node.maths.items.symmetric import unpack
 from platform_node.maths.randomness import Stream
 
 _CELLS = 2_000_000  # more would cost time and add next to nothing
+_RECORDS = 30_000
 _TRIAL_CELLS = 30_000
 _HIDDEN_CELLS = 5_000
 _LEAST_CELLS = 50  # a site with fewer cannot judge a fit of its own
@@ -36,7 +38,7 @@ class Calibration:
             return cls([shared], np.ones(1), _NORMAL)
         if not noisy or len(values.items) < _LEAST_CELLS:
             fit = add_offsets(refine(shared, values) if noisy else shared, values)
-            trial = np.hstack([_left_out(fit, block) for block in blocks(_sample(values, _TRIAL_CELLS))])
+            trial = np.hstack([_left_out(fit, batch) for batch in batches(_sample(values, _TRIAL_CELLS))])
             return cls([fit], np.ones(1), _quantiles(*trial))
 
         # Which fit is better can only be told from cells that neither has seen.
@@ -54,10 +56,11 @@ class Calibration:
         positions = [
             weight * fit.positions(values) for weight, fit in zip(self.weights, self.fits, strict=True)
         ]
-        return np.hstack(positions) @ np.hstack([fit.loadings for fit in self.fits]).T
+        estimates: Floats = np.hstack(positions) @ np.hstack([fit.loadings for fit in self.fits]).T
+        return estimates
 
     def predict(self, record: SparseCells, items: Integers) -> Floats:
-        """The estimate and the ends of its interval, for ascending items, each with its own cell set aside."""
+        """Estimates and the ends of their intervals, for ascending items, each with its cell set aside."""
         expected, deviations = np.tensordot(
             self.weights, [_predict(fit, record, items) for fit in self.fits], 1
         )
@@ -77,7 +80,7 @@ class Calibration:
 
 
 def _blend(errors: Floats) -> Floats:
-    """The weights of two fits with the least squared error, drawn towards halves while there are few cells."""
+    """The weights of two fits with the least squared error, drawn towards halves where cells are few."""
     apart = errors[0] - errors[1]
     doubt = 3 * np.mean(errors**2, axis=1).min() + 1e-300
     second = np.clip((errors[0] @ apart + doubt / 2) / (apart @ apart + doubt), 0, 1)
@@ -85,9 +88,10 @@ def _blend(errors: Floats) -> Floats:
 
 
 def _quantiles(errors: Floats, deviations: Floats) -> Floats:
-    measured = np.quantile(errors / deviations, [0.05, 0.95]) if len(errors) else _NORMAL
+    measured = np.quantile(errors / deviations, [0.05, 0.95], method="weibull") if len(errors) else _NORMAL
     own = len(errors) / (len(errors) + _NORMAL_CELLS)
-    return own * measured + (1 - own) * _NORMAL
+    quantiles: Floats = own * measured + (1 - own) * _NORMAL
+    return quantiles
 
 
 def _predict(factors: Factors, record: SparseCells, items: Integers) -> Floats:
@@ -105,15 +109,18 @@ def _leverages(
     factors: Factors, posterior: Posterior, rows: Integers, items: Integers
 ) -> tuple[Floats, Floats]:
     """For some cells, the doubt about the record and about the item, in error variances."""
-    loadings, positions = factors.loadings[items, 1:], posterior.positions[rows]
-    record = np.vecdot(loadings, np.matvec(posterior.covariances[rows], loadings))
-    item = np.vecdot(positions, np.matvec(unpack(factors.uncertainty[items]), positions))
+    record, item = np.empty((2, len(items)))
+    for span in blocks(len(items), factors.loadings.shape[1] ** 2):
+        loadings, positions = factors.loadings[items[span], 1:], posterior.positions[rows[span]]
+        record[span] = np.vecdot(loadings, np.matvec(posterior.covariances[rows[span]], loadings))
+        item[span] = np.vecdot(positions, np.matvec(unpack(factors.uncertainty[items[span]]), positions))
     return record / factors.variances[items], item / factors.variances[items]
 
 
 def _sample(values: SparseCells, cells: int) -> SparseCells:
-    """Evenly spaced records with about this many cells in all."""
-    return values[:: len(values.items) // cells + 1]
+    """Evenly spaced records with cells: about this many cells in all, and not too many records."""
+    rows = np.flatnonzero(np.diff(values.starts))
+    return values[rows[:: max(len(values.items) // cells, len(rows) // _RECORDS) + 1]]
 
 
 def _fits(shared: Factors, values: SparseCells) -> list[Factors]:
@@ -134,10 +141,10 @@ def _only(values: SparseCells, chosen: NDArray[np.bool_]) -> SparseCells:
     return SparseCells(starts, values.items[chosen], values.values[chosen], values.width)
 
 
-def _left_out(factors: Factors, block: SparseCells) -> Floats:
+def _left_out(factors: Factors, batch: SparseCells) -> Floats:
     """Each cell's error had neither its record nor its item seen it, and the deviation of that error."""
-    posterior = factors.posterior(block)
-    record, item = _leverages(factors, posterior, block.rows, block.items)
-    kept = np.maximum(1 - record - item * factors.influence[block.items], (1 - record) / 4 + 1e-9)
-    residuals = factors.residuals(block, posterior.positions)
-    return np.array([residuals / kept, np.sqrt(factors.variances[block.items] / kept)])
+    posterior = factors.posterior(batch)
+    record, item = _leverages(factors, posterior, batch.rows, batch.items)
+    kept = np.maximum(1 - record - item * factors.influence[batch.items], (1 - record) / 4 + 1e-9)
+    residuals = factors.residuals(batch, posterior.positions)
+    return np.array([residuals / kept, np.sqrt(factors.variances[batch.items] / kept)])

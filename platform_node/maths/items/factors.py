@@ -14,17 +14,17 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from platform_node.maths.cells import Arrays, Floats, Integers, SparseCells
+from platform_node.maths.columns.layout import blocks
 from platform_node.maths.items.symmetric import outer, pack, unpack
 
-_BLOCK_RECORDS = 2_048
-_BLOCK_CELLS = 500_000
-_CACHED_CELLS = 2_048  # how many cells' factors fit the processor's cache
+_BATCH_RECORDS = 2_048
+_BATCH_CELLS = 500_000
 
 
-def blocks(cells: SparseCells) -> Iterator[SparseCells]:
+def batches(cells: SparseCells) -> Iterator[SparseCells]:
     """Runs of records, small enough to hold a matrix per record or a vector per cell. Never none."""
-    by_cells = np.searchsorted(cells.starts, np.arange(_BLOCK_CELLS, cells.starts[-1], _BLOCK_CELLS))
-    edges = np.unique(np.r_[0, np.arange(0, len(cells), _BLOCK_RECORDS), by_cells, len(cells)])
+    by_cells = np.searchsorted(cells.starts, np.arange(_BATCH_CELLS, cells.starts[-1], _BATCH_CELLS))
+    edges = np.unique(np.r_[0, np.arange(0, len(cells), _BATCH_RECORDS), by_cells, len(cells)])
     for first, last in pairwise(edges if len(cells) else (0, 0)):
         span = slice(cells.starts[first], cells.starts[last])
         starts = cells.starts[first : last + 1] - span.start
@@ -70,7 +70,7 @@ class Factors:
         return int(self.loadings.shape[1]) - 1
 
     def posterior(self, cells: SparseCells) -> Posterior:
-        """For a block of standardised cells."""
+        """For a batch of standardised cells."""
         if len(cells.items) < cells.width // 4:  # a query should not pay for every item
             own = SparseCells(cells.starts, np.arange(len(cells.items)), cells.values, len(cells.items))
             gram = unpack(matrix(own) @ self._squares(cells.items))
@@ -83,13 +83,12 @@ class Factors:
         return Posterior(positions, covariances, gram)
 
     def positions(self, cells: SparseCells) -> Floats:
-        return np.concatenate([self.posterior(block).positions for block in blocks(cells)])
+        return np.concatenate([self.posterior(batch).positions for batch in batches(cells)])
 
     def residuals(self, cells: SparseCells, positions: Floats) -> Floats:
         """Each cell less its fitted value."""
         residuals, rows = cells.values.copy(), cells.rows
-        for first in range(0, len(rows), _CACHED_CELLS):
-            span = slice(first, first + _CACHED_CELLS)
+        for span in blocks(len(rows), 8 * positions.shape[1]):
             residuals[span] -= np.einsum(
                 "ij,ij->i", positions.take(rows[span], axis=0), self.loadings.take(cells.items[span], axis=0)
             )
@@ -100,7 +99,7 @@ class Factors:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, prefix: str = "") -> Self:
-        return cls(*(arrays[prefix + field.name] for field in fields(cls)))
+        return cls(*(np.asarray(arrays[prefix + field.name]) for field in fields(cls)))
 
     @cached_property
     def _all_squares(self) -> Floats:

@@ -22,6 +22,7 @@ from platform_node.maths.private_sum import Budget, Rounds, Sum
 
 _SCATTER_SHARE = 0.005
 _CLUSTER_SHARE = 0.07
+_FURTHEST = 32.0  # in the embedding: eight deviations of a factor that carries all the variance
 
 
 def fit(study: Study, cells: SparseCells, budget: Budget, key: bytes) -> Rounds["ItemModel"]:
@@ -91,7 +92,7 @@ class ItemModel:
 
     def embed(self, cells: Cells) -> Floats:
         positions = self.factors.positions(self.units.standardise(cells))
-        return (positions[:, 1:] @ self.projection).astype(np.float32)
+        return np.clip(positions[:, 1:] @ self.projection, -_FURTHEST, _FURTHEST).astype(np.float32)
 
     def calibrate(self, cells: Cells) -> Arrays:
         values = self.units.standardise(cells)

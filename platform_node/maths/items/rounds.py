@@ -37,7 +37,11 @@ class Plan:
         # An average item's weighted count over its noise, were the whole budget spent on it.
         clarity = census.active * math.sqrt(census.cells) / width / (budget.noise(1.0, share) + 1e-12)
         rank = int(
-            np.clip(math.sqrt(clarity * 2) - 1, 1, max(1, min(_RANK, width // 2, census.active // 10)))
+            np.clip(
+                math.sqrt(clarity * 2) - 1,
+                1,
+                max(1, min(_RANK, width // 2, census.active // 10, round(census.cells) + 2)),
+            )
         )
         # Where sampling error outweighs noise, tight clipping would cost more than it saves.
         slack = float(

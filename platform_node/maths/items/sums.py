@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from platform_node.maths.cells import Floats, SparseCells
-from platform_node.maths.items.factors import Factors, blocks, matrix, per_record
+from platform_node.maths.items.factors import Factors, batches, matrix, per_record
 from platform_node.maths.items.symmetric import pack, unpack
 
 # How a record's length of 1 is divided in a fitting round.
@@ -39,10 +39,10 @@ def directions(residuals: SparseCells, basis: Floats, bound: float, reach: float
     scores to `reach`.
     """
     total = np.zeros(basis.shape)
-    for block in blocks(residuals):
-        rows = matrix(block, block.values)
-        scores = rows @ basis / np.sqrt(np.maximum(np.diff(block.starts), 1))[:, None]
-        weights = _weights(np.sqrt(per_record(block, block.values**2)), bound) / bound
+    for batch in batches(residuals):
+        rows = matrix(batch, batch.values)
+        scores = rows @ basis / np.sqrt(np.maximum(np.diff(batch.starts), 1))[:, None]
+        weights = _weights(np.sqrt(per_record(batch, batch.values**2)), bound) / bound
         weights *= _weights(np.linalg.norm(scores, axis=1), reach) / reach
         total += rows.T @ (scores * weights[:, None])
     return total
@@ -100,41 +100,41 @@ class Clipping:
 
 
 def evidence(cells: SparseCells, factors: Factors, clipping: Clipping) -> Floats:
-    """One fitting round. A record has one weight for gradient and curvature, so clipping shrinks no loading."""
+    """One fitting round. Gradient and curvature share a record's weight, so clipping shrinks nothing."""
     size, units = clipping.size, clipping.units
     deviations = np.sqrt(factors.variances)
     scaled = factors.loadings / deviations[:, None]
     total = np.zeros((cells.width + 1, size + 1 + size * (size + 1) // 2))
-    for block in blocks(cells):
-        posterior = factors.posterior(block)
+    for batch in batches(cells):
+        posterior = factors.posterior(batch)
         positions, covariances = posterior.positions, posterior.covariances
-        moments, sizes = pack(posterior.moments), np.diff(block.starts)
-        residuals = factors.residuals(block, positions) / deviations[block.items]
+        moments, sizes = pack(posterior.moments), np.diff(batch.starts)
+        residuals = factors.residuals(batch, positions) / deviations[batch.items]
         fitted = (factors.rank - np.trace(covariances, axis1=1, axis2=2)) / np.maximum(sizes, 1)
         errors = np.minimum(residuals**2 + np.repeat(fitted, sizes), _ERROR_CAP) - 1
 
         # A cell's gradient is residual * position - covariance @ loadings. Its squares add up to the
         # three terms below, or to less where `gram` is more than the sum of the loadings squared.
-        pull = matrix(block, residuals) @ scaled[:, 1:]
-        squares = per_record(block, residuals**2) * np.vecdot(positions, positions)
+        pull = matrix(batch, residuals) @ scaled[:, 1:]
+        squares = per_record(batch, residuals**2) * np.vecdot(positions, positions)
         squares -= 2 * np.vecdot(positions[:, 1:], np.matvec(covariances, pull))
         squares += np.einsum("rij,rij->r", covariances @ posterior.gram[:, 1:, 1:], covariances)
         squares += clipping.curvature**2 * sizes * np.vecdot(moments, moments)
-        squares += _ERRORS**2 * per_record(block, errors**2)
+        squares += _ERRORS**2 * per_record(batch, errors**2)
         weights = _weights(np.sqrt(np.maximum(squares, 0)), clipping.bound)
 
-        curvature = matrix(block).T @ (moments * weights[:, None])
-        values = matrix(block, block.values / deviations[block.items])
+        curvature = matrix(batch).T @ (moments * weights[:, None])
+        values = matrix(batch, batch.values / deviations[batch.items])
         gradient = values.T @ (positions * weights[:, None]) - np.matvec(unpack(curvature), scaled)
         total[:-1, :size] += gradient / units.gradient
-        total[:-1, size] += matrix(block, errors).T @ weights / units.errors
+        total[:-1, size] += matrix(batch, errors).T @ weights / units.errors
         total[:-1, size + 1 :] += curvature / units.curvature
 
         # The last row has two parts, each cut to _OVERALL / sqrt(2).
         kept = (sizes > 0) * _weights(np.linalg.norm(moments, axis=1), clipping.slack * size)
         total[-1, size + 1 :] += kept @ moments / units.moments
-        mean_errors = per_record(block, errors) / np.maximum(sizes, 1)
-        overall = np.column_stack([np.ones(len(block)), weights, mean_errors])
+        mean_errors = per_record(batch, errors) / np.maximum(sizes, 1)
+        overall = np.column_stack([np.ones(len(batch)), weights, mean_errors])
         overall *= (sizes * weights / clipping.cells)[:, None]
         total[-1, :3] += _weights(np.linalg.norm(overall, axis=1), 3) @ overall / units.overall
     return total

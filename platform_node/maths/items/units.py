@@ -107,10 +107,10 @@ def find_units(
         centre = float(np.average(middles, weights=total))
         spread = math.sqrt(np.average((middles - centre) ** 2, weights=total) + step**2 / 12)
         units = Units(layout, centre, spread if layout.is_number[0] else max(spread, _LEAST_SPREAD))
-        shown = middles[total > 0]
-        if shown[-1] - shown[0] > (high - low) / 8 or len(total) < _BINS or not layout.is_number[0]:
+        first, last = np.flatnonzero(total)[[0, -1]]
+        if last - first > _BINS // 8 or len(total) < _BINS or not layout.is_number[0]:
             break
-        low, high = max(shown[0] - step, 0), min(shown[-1] + step, 1)
+        low, high = max(middles[first] - step, 0), min(middles[last] + step, 1)
     return units, zoom * share
 
 
