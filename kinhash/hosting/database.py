@@ -1,54 +1,136 @@
-"""Opens a side's database, and brings its schema up to date."""
+"""Opens a side's database, and brings its schema up to date.
+
+Invariants:
+- A new schema, or all the steps of a migration, are one transaction with the version that they lead to.
+- A database whose version this Kinhash does not know is never written to.
+"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib import resources
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, MetaData, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import URL, Column, Connection, Engine, MetaData, String, Table, create_engine, event, inspect
+from sqlalchemy.exc import DBAPIError
 
 from kinhash.homes import Home
-from kinhash_protocol.errors import StudyError, UnavailableError
+from kinhash.hosting import postgres
+from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
+
+STEPS = {
+    "node": Path(str(resources.files("platform_node.migrations"))),
+    "coordinator": Path(str(resources.files("coordinator.migrations"))),
+}
+# Laid out as Alembic expects, so that an up-to-date database opens without loading Alembic.
+VERSION = Table("schema_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
 
 @contextmanager
 def opened(home: Home, metadata: MetaData, url: str | None = None) -> Iterator[Engine]:
-    """SQLite in the home, unless a PostgreSQL URL is given."""
-    engine = _postgres(url) if url else _sqlite(home)
-    try:
-        try:
-            metadata.create_all(engine)
-        except DBAPIError as error:
-            raise UnavailableError(f"Cannot open the database {engine.url}: {error.orig}") from None
+    """SQLite in the home, unless a PostgreSQL URL is given. The caller holds the home's lock."""
+    engine = postgres.engine_for(url) if url else sqlite(home.database, write_ahead=home.side == "node")
+    with ExitStack() as stack:
+        stack.callback(engine.dispose)
+        with explained(engine):
+            if url:
+                stack.enter_context(postgres.alone(engine))
+            migrate(engine, home.side, metadata)
         yield engine
+
+
+@contextmanager
+def looked_at(home: Home, url: str | None = None) -> Iterator[Connection]:
+    """The database as it is at one moment, for reading only, whether or not its side is running."""
+    missing = NotFoundError(f"There is no {home.side} in {'that database' if url else home.path}.")
+    if not url and not home.database.exists():
+        raise NotFoundError(f"{missing} Check --home.")
+    engine = postgres.engine_for(url) if url else sqlite(home.database)
+    try:
+        with explained(engine), engine.connect() as connection:
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ" if url else "BEGIN")
+            if not (version := _known_version(connection, home.side)):
+                raise missing
+            if version != versions(home.side)[-1]:
+                raise RefusedError(
+                    f"The database is from an older Kinhash. Restart the {home.side}, which migrates it."
+                )
+            yield connection
     finally:
         engine.dispose()
 
 
-def _sqlite(home: Home) -> Engine:
-    home.database.touch(mode=0o600)  # SQLite gives its journal the same mode
-    engine = create_engine(URL.create("sqlite", database=str(home.database)), hide_parameters=True)
+def sqlite(file: Path, *, write_ahead: bool = False) -> Engine:
+    if not file.exists():
+        file.touch(mode=0o600)  # SQLite gives its journal the same mode
+    engine = create_engine(
+        URL.create("sqlite", database=str(file)),
+        hide_parameters=True,
+        connect_args={"timeout": 60},  # a writer may have to wait while a backup reads
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute("PRAGMA secure_delete = ON")  # a withdrawn index or key is overwritten
         connection.execute("PRAGMA synchronous = FULL")
-        if home.side == "node":
-            connection.execute("PRAGMA journal_mode = WAL")  # it commits for every query
+        if write_ahead:
+            connection.execute("PRAGMA journal_mode = WAL")  # a node commits for every query
 
     return engine
 
 
-def _postgres(text: str) -> Engine:
+@contextmanager
+def explained(engine: Engine) -> Iterator[None]:
     try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        url = None
-    if not url or url.get_backend_name() not in ("postgresql", "postgres"):
-        raise StudyError("The database URL must look like postgresql://user:password@host/name.")
-    try:
-        return create_engine(
-            url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, hide_parameters=True
+        yield
+    except DBAPIError as error:
+        place = "/".join(filter(None, [engine.url.host, engine.url.database]))  # never the password
+        raise UnavailableError(f"Cannot use the database {place}: {error.orig}") from None
+
+
+def versions(side: str) -> list[str]:
+    return sorted(step.name[1:5] for step in STEPS[side].glob("v[0-9][0-9][0-9][0-9]_*.py"))
+
+
+def migrate(engine: Engine, side: str, metadata: MetaData) -> None:
+    with engine.begin() as connection:
+        stored, newest = _known_version(connection, side), versions(side)[-1]
+        if stored == newest:
+            return
+        if engine.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver would commit each table by itself
+        if stored:
+            run_steps(connection, side, stored)
+        elif taken := metadata.tables.keys() & inspect(connection).get_table_names():
+            raise RefusedError(
+                f"The database has a table {min(taken)!r} but no Kinhash schema version. "
+                f"Give the {side} a database of its own."
+            )
+        else:
+            metadata.create_all(connection, checkfirst=False)
+            VERSION.create(connection, checkfirst=True)
+            connection.execute(VERSION.insert().values(version_num=newest))
+
+
+def run_steps(connection: Connection, side: str, stored: str | None) -> None:
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+    from alembic.script import ScriptDirectory
+
+    steps = ScriptDirectory(STEPS[side], version_locations=[STEPS[side]])
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION.name})
+    with Operations.context(context):
+        for step in reversed(list(steps.iterate_revisions("head", stored))):
+            step.module.upgrade()
+    context.stamp(steps, "head")
+
+
+def _known_version(connection: Connection, side: str) -> str | None:
+    """None for an empty database."""
+    stored = connection.scalar(VERSION.select()) if inspect(connection).has_table(VERSION.name) else None
+    if stored is not None and stored not in versions(side):
+        raise RefusedError(
+            f"The {side}'s data was written by a newer Kinhash: its schema version is {stored}, and this one "
+            f"knows up to {versions(side)[-1]}. Nothing was changed. Install the newer Kinhash."
         )
-    except ImportError:
-        raise StudyError("PostgreSQL needs a driver. Install Kinhash with its `postgres` extra.") from None
+    return stored
