@@ -1,6 +1,5 @@
 """Applies a column's rule to a whole column: once for each distinct value, and at once for plain numbers."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,46 +10,24 @@ import pyarrow.compute as pc
 from kinhash_protocol.study import Column
 from platform_node.maths.cells import Floats
 from platform_node.records.mapping import table_name
+from platform_node.records.notation import plain_numbers, shown_by
 from platform_node.records.report import Report
-from platform_node.records.spelling import EITHER_WAY, PLAIN_NUMBER, Notation, listed, shown
+from platform_node.records.spelling import listed, shown
 from platform_node.records.suspicion import range_advice, suspicions
 from platform_node.records.table import (
+    SAMPLE,
     Field,
     Mask,
-    Table,
     Values,
     distinct,
     from_numpy,
     is_text,
-    matching,
     to_floats,
 )
 from platform_node.records.values import BadValueError, Rule
 
 STRAY_SHARE = 0.25
-_SAMPLE = 2_000
 _MOST_FAULTS = 10_000  # past this many distinct bad values, it is the wrong column
-
-
-def notation_of(table: Table, numbers: Iterable[Field], declared: str | None) -> Notation:
-    """The decimal mark of a file, as its first rows show it."""
-    if declared:
-        return Notation(declared, "," if declared == "." else ".")
-    marks = "".join({mark for column in numbers for mark in _marks(column.values[:_SAMPLE])})
-    if not marks:
-        # Semicolons come from the countries that write 1.234 for a thousand and more.
-        return Notation("" if table.delimiter == ";" else ".")
-    return Notation(marks if len(marks) == 1 else "")
-
-
-def _marks(values: Values) -> str:
-    """The decimal marks of the numbers that can be read only one way."""
-    if not is_text(values):
-        return ""
-    values = pc.utf8_trim_whitespace(values)
-    shapes = {".": r"[+-]?(?:[0-9][0-9,' ]*)?\.[0-9]+", ",": r"[+-]?(?:[0-9][0-9.' ]*)?,[0-9]+"}
-    certain = ~matching(values, EITHER_WAY)
-    return "".join(mark for mark, shape in shapes.items() if (matching(values, shape) & certain).any())
 
 
 def cast(field: Field, rule: Rule, name: str, report: Report) -> Floats:
@@ -59,7 +36,7 @@ def cast(field: Field, rule: Rule, name: str, report: Report) -> Floats:
     cells = unchecked_cells(field, rule, name, report)
     outside = np.flatnonzero(rule.outside(cells)) if rule.column.range else np.zeros(0, np.intp)
     if len(outside):
-        values = pc.unique(field.values.take(from_numpy(outside[:_SAMPLE]))).to_pylist()
+        values = pc.unique(field.values.take(from_numpy(outside[:SAMPLE]))).to_pylist()
         cause = _cause(values, rule.range_cause)
         if (rule.factor, rule.offset) != (1, 0):
             cause += f" once converted ({shown(cells[outside[0]])})"
@@ -83,9 +60,9 @@ def unchecked_cells(field: Field, rule: Rule, name: str, report: Report) -> Floa
     cells = np.full(len(values), np.nan)
     todo = np.arange(len(values))
     if rule.column.type == "number" and is_text(values):
-        if not rule.notation.thousands and (marks := _marks(values)):
-            rule = replace(rule, notation=Notation(marks if len(marks) == 1 else ""))
-        numbers = _plain(values, rule.notation)
+        if not rule.notation.thousands:  # the column's own numbers count for more than the file's
+            rule = replace(rule, notation=shown_by([values], rule.notation))
+        numbers = plain_numbers(values, rule.notation)
         todo = np.flatnonzero(~np.isfinite(numbers))
         cells = _converted(numbers, rule)
     faults: dict[tuple[str, str], list[int]] = {}
@@ -114,7 +91,7 @@ def unchecked_cells(field: Field, rule: Rule, name: str, report: Report) -> Floa
             )
         else:
             report.problems.append(field.finding(rows, cause, remedy))
-    return cells[places]
+    return cells.take(places)
 
 
 def are_strays(column: Column, unknown: Mask, known: Mask) -> bool:
@@ -131,22 +108,11 @@ def _all_plain(values: Values, rule: Rule) -> Floats | None:
     elif not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         return None
     with suppress(pa.ArrowInvalid):
-        values[:_SAMPLE].cast(pa.float64(), safe=False)  # failing is slow, so fail early
+        if is_text(values):
+            values[:SAMPLE].cast(pa.float64())  # failing is slow, so fail early
         numbers = to_floats(values)
         return None if np.isinf(numbers).any() else numbers
     return None
-
-
-def _plain(values: Values, notation: Notation) -> Floats:
-    """Those texts that are a number in one way only. NaN for the others, which the rule decides."""
-    values = pc.utf8_trim_whitespace(values)
-    pointed = pc.replace_substring(values, ",", ".")
-    plain = matching(pointed, PLAIN_NUMBER)
-    other = {".": ",", ",": r"\."}.get(notation.decimal, "[.,]")
-    plain &= ~matching(values, EITHER_WAY.replace("[.,]", other))
-    numbers = np.full(len(values), np.nan)
-    numbers[plain] = to_floats(pointed.take(from_numpy(np.flatnonzero(plain))))
-    return numbers
 
 
 def _converted(numbers: Floats, rule: Rule) -> Floats:

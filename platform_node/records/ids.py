@@ -55,7 +55,7 @@ def index_ids(field: Field, guarded: bool, problems: list[Finding]) -> tuple[NDA
     lengths = np.nan_to_num(to_floats(pc.binary_length(ids))).astype(np.int64)
     long = f"the id {{}} is longer than the limit of {limits.ID_BYTES} bytes"
     faults = [(lengths > limits.ID_BYTES, long, "Use a shorter id.")]
-    if absent.any() or matching(ids, "|".join(pattern for pattern, _, _ in _FAULTS)).any():
+    if absent.any() or _may_have_faults(ids, lengths):
         faults += [(matching(ids, pattern), cause, remedy) for pattern, cause, remedy in _FAULTS]
         faults[1][0][absent] = True
     good = np.ones(len(ids), np.bool_)
@@ -69,6 +69,17 @@ def index_ids(field: Field, guarded: bool, problems: list[Finding]) -> tuple[NDA
         places = np.where(good, np.cumsum(good) - 1, -1)[places]
         ids, lengths = ids.filter(pa.array(good)), lengths[good]
     return _fixed_width(ids, lengths), places
+
+
+def _may_have_faults(ids: Values, lengths: Integers) -> bool:
+    """A quick look at the bytes: every fault is an id with no digit, a plus sign or a control character."""
+    if not len(ids) or not lengths.all():
+        return True
+    letters = np.frombuffer(ids.buffers()[2], np.uint8, lengths.sum())
+    if ((letters < 32) | (letters == 127) | (letters == ord("+"))).any():
+        return True
+    digits = (letters >= ord("0")) & (letters <= ord("9"))
+    return not np.logical_or.reduceat(digits, np.cumsum(lengths) - lengths).all()
 
 
 def _fixed_width(ids: Values, lengths: Integers) -> NDArray[np.bytes_]:

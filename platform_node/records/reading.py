@@ -11,10 +11,11 @@ from kinhash_protocol import limits
 from kinhash_protocol.study import Items, Study
 from platform_node.maths.cells import Cells, Floats, Integers, Records, SparseCells
 from platform_node.records import repeats
-from platform_node.records.casting import are_strays, cast, notation_of
+from platform_node.records.casting import are_strays, cast
 from platform_node.records.dates import order_of
 from platform_node.records.ids import index_ids
 from platform_node.records.mapping import SiteMap, load_mapping, table_name, toml
+from platform_node.records.notation import notation_of
 from platform_node.records.report import Coverage, Finding, Report
 from platform_node.records.sources.opening import describe, find_mapping, open_table
 from platform_node.records.sources.redcap import event_columns
@@ -35,10 +36,7 @@ def check_records(study: Study, data: "str | Path | pd.DataFrame", mapping: Path
     """Read an export and report on it. This raises only if there is no table to report on."""
     mapping = Path(mapping) if mapping else find_mapping(data)
     site = load_mapping(mapping, study)
-    names = _names(study, site)
-    headings = (*map(site.heading, names), *site.where, *filter(None, [site.keep_latest_by]))
-    units = {name: study.columns[name].unit for name in names} if study.columns else {}
-    table = open_table(data, Request(site.id or study.id, headings, site, units=units))
+    table = open_table(data, _request(study, site))
     return replace(check_table(study, site, table), source=describe(data), mapping=mapping)
 
 
@@ -46,6 +44,21 @@ def check_table(study: Study, site: SiteMap, table: Table) -> Report:
     report = Report("The table", problems=list(table.problems), warnings=list(table.warnings))
     _Reading(study, site, table, report, _names(study, site)).run()
     return report
+
+
+def _request(study: Study, site: SiteMap) -> Request:
+    names = _names(study, site)
+    controls = [*site.where, *filter(None, [site.keep_latest_by])]
+    measures, numeric, textual = set(), set(), {*map(text_key, [site.id or study.id, *controls])}
+    for name in names:
+        key, column = text_key(site.heading(name)), study.items or study.columns[name]
+        if column.type == "number" and not (study.items and name == study.items.item):
+            measures.add(key)
+        plain = site.rule(name, column).takes_numbers and not site.dictionary
+        (numeric if plain and not (study.items and name == study.items.item) else textual).add(key)
+    units = {name: study.columns[name].unit for name in names} if study.columns else {}
+    headings = (*map(site.heading, names), *controls)
+    return Request(site.id or study.id, headings, site, False, units, measures, numeric - textual)
 
 
 def _names(study: Study, site: SiteMap) -> list[str]:
@@ -188,15 +201,17 @@ class _Reading:
                 self._refuse_repeats(self.people, "")
                 if order is not None:
                     self._keep(repeats.latest(self.people, order))
-        columns = np.full((len(self.study.columns), count), np.nan)
+        columns = np.empty((len(self.study.columns), count))
         for place, name in enumerate(self.study.columns):
             cells = self._cast(name)
             if cells is not None and len(cells) > count:
                 if self.events and order is not None:
                     cells[~repeats.latest(self.people, np.where(np.isnan(cells), -np.inf, order))] = np.nan
                 columns[place] = self._merge(name, self.people, cells, count)
-            elif cells is not None:
-                columns[place, self.people if order is not None else slice(None)] = cells
+            else:
+                columns[place, slice(None) if order is None else self.people] = (
+                    np.nan if cells is None else cells
+                )
             field = None if cells is None else self._field(self.site.heading(name))
             self._cover(name, field, count - np.count_nonzero(np.isnan(columns[place])))
         self._warn_of_gaps(columns)

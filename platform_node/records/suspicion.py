@@ -11,7 +11,7 @@ from platform_node.records.spelling import shown, text_key
 from platform_node.records.table import Field
 from platform_node.records.values import Rule
 
-_SAMPLE = 20_000
+_SAMPLE = 10_000
 _USUAL_CODE = re.compile(r"0|-[1-9]|-?(?:9+[6-9]|7{2,}|8{2,})(?:\.9+)?|-?9\.9+")
 
 # Words in a column's name, label or unit; then the other unit, and the factor and offset that convert it.

@@ -1,6 +1,6 @@
 """An export as every source hands it over: named columns of values that nobody has interpreted yet."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +16,9 @@ from kinhash_protocol.errors import DataError
 from platform_node.maths.cells import Floats, Integers
 from platform_node.records.mapping import SiteMap
 from platform_node.records.report import Finding
-from platform_node.records.spelling import Key, as_text, key_of, text_key
+from platform_node.records.spelling import Key, Notation, as_text, key_of, text_key
+
+SAMPLE = 2_000  # rows that are enough to show how a column is written
 
 Mask: TypeAlias = NDArray[np.bool_]
 Values: TypeAlias = Any  # a pyarrow array or chunked array; pyarrow has no type stubs
@@ -31,6 +33,8 @@ class Request:
     mapping: SiteMap
     everything: bool = False  # a draft looks at every column
     units: Mapping[str, str] = field(default_factory=dict)  # the study's unit for each of its columns
+    measures: Collection[str] = ()  # keys of the headings that the study reads as numbers
+    numeric: Collection[str] = ()  # keys of those where a number's spelling does not matter
 
     @cached_property
     def keys(self) -> frozenset[str]:
@@ -75,6 +79,7 @@ class Table:
     problems: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     delimiter: str = ""  # of a text file
+    notation: Notation | None = None  # if the source has had to settle it
     coded: bool = False  # FHIR or OMOP, whose columns are found by their codes
 
     def named(self, heading: str) -> list[Field]:
@@ -141,11 +146,41 @@ def simplified(values: Values) -> Values:
 
 def distinct(values: Values) -> tuple[Values, Integers]:
     """The distinct values, null among them, and the place of each value in that list."""
+    if pa.types.is_float64(values.type) and (found := _small_codes(values)):
+        return found
     coded = pc.dictionary_encode(values, null_encoding="encode")
     chunks: Sequence[Values] = getattr(coded, "chunks", [coded])
     if not chunks:
         return values, np.zeros(0, np.int32)
     return chunks[-1].dictionary, np.concatenate([np.from_dlpack(chunk.indices) for chunk in chunks])
+
+
+def _small_codes(values: Values) -> tuple[Values, Integers] | None:
+    """Most levels are whole numbers from 0 to 254, which need no hashing."""
+    try:
+        small = whole(values.cast(pa.uint8()))
+    except pa.ArrowInvalid:
+        return None
+    if not len(small):
+        return None
+    valid, data = small.buffers()
+    codes = np.frombuffer(data, np.uint8, len(small), small.offset)
+    if small.null_count:
+        codes = codes | _gaps(small, valid) * np.uint8(255)
+    counts = np.bincount(codes, minlength=256)
+    if counts[255] != small.null_count:
+        return None
+    present = np.flatnonzero(counts)
+    known = pa.py_buffer(np.packbits(present != 255, bitorder="little"))
+    found = pa.Array.from_buffers(
+        pa.float64(), len(present), [known, pa.py_buffer(present.astype(np.float64))]
+    )
+    return found, (np.cumsum(counts > 0) - 1).take(codes)
+
+
+def _gaps(array: Values, valid: Any) -> Mask:
+    bits = np.unpackbits(~np.frombuffer(valid, np.uint8), bitorder="little")
+    return bits[array.offset :][: len(array)].view(np.bool_)
 
 
 # pyarrow's own conversions to and from numpy import pandas, which takes longer than reading most files.
@@ -166,13 +201,23 @@ def to_floats(values: Values) -> Floats:
     array = whole(values.cast(pa.float64(), safe=False))
     if not len(array):
         return np.zeros(0)
-    numbers = np.frombuffer(array.buffers()[1], np.float64, len(array), array.offset * 8)
-    return np.where(to_mask(pc.is_null(array)), np.nan, numbers) if array.null_count else numbers.copy()
+    valid, data = array.buffers()
+    numbers = np.frombuffer(data, np.float64, len(array), array.offset * 8).copy()
+    if array.null_count:
+        numbers[np.flatnonzero(_gaps(array, valid))] = np.nan
+    return numbers
 
 
 def from_numpy(positions: Integers) -> Values:
     wide = np.ascontiguousarray(positions, np.int64)
     return pa.Array.from_buffers(pa.int64(), len(wide), [None, pa.py_buffer(wide)])
+
+
+def one_text(content: object) -> Values:
+    """Bytes as an array of one entry, without copying them."""
+    data = pa.py_buffer(content)
+    offsets = pa.py_buffer(np.array([0, data.size], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])
 
 
 def matching(values: Values, pattern: str) -> Mask:
@@ -182,4 +227,6 @@ def matching(values: Values, pattern: str) -> Mask:
 
 def blank(values: Values) -> Mask:
     empty = to_mask(pc.is_null(values, nan_is_null=True))
-    return empty | matching(values, r"[\s\p{Z}\x1a]*") if is_text(values) else empty
+    if is_text(values):
+        empty |= to_mask(pc.utf8_is_space(values)) | ~to_mask(pc.binary_length(values).cast(pa.bool_()))
+    return empty

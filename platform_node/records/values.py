@@ -95,6 +95,12 @@ class Rule:
         keys = (*self.missing, *self.codes, *self.labels, *self.user_missing, *self._gaps)
         return [key for key in keys if isinstance(key, float)]
 
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether a parser may turn numbers into floats, and the usual spellings of a gap into gaps."""
+        keys = (*self.codes, *map(key_of, self.column.levels))
+        return not any(key in GAPS or str(key).isdigit() for key in keys)
+
     def _key(self, value: object) -> Key:
         if not isinstance(value, str):
             return key_of(value)

@@ -8,13 +8,13 @@ import numpy as np
 from kinhash_protocol.errors import DataError
 from kinhash_protocol.study import check_name
 from platform_node.maths.cells import Integers
-from platform_node.records.casting import notation_of
 from platform_node.records.drafting.draft import Draft, LeftOutError, name_from
 from platform_node.records.drafting.forms import from_dictionary, from_questionnaire
 from platform_node.records.drafting.guessing import ANY_NUMBER, COMMON, patients_with, propose
 from platform_node.records.drafting.personal import refuse_personal
 from platform_node.records.ids import id_texts
 from platform_node.records.mapping import SiteMap, load_mapping
+from platform_node.records.notation import notation_of
 from platform_node.records.reading import check_table
 from platform_node.records.sources import fhir
 from platform_node.records.sources.opening import describe, explained, find_mapping, is_url, open_table

@@ -1,10 +1,11 @@
-"""CSV and TSV. Everything is read as text, since guessing types loses leading zeros and late decimals."""
+"""CSV and TSV. No type is guessed, since guessing loses leading zeros and late decimals."""
 
 import csv
 import io
 import re
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,53 +16,57 @@ import pyarrow.csv as arrow_csv
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
+from platform_node.records.notation import notation_of
 from platform_node.records.report import Finding
 from platform_node.records.sources.header import Header, find_header, without_blank_rows
 from platform_node.records.sources.unpacking import read_utf8
-from platform_node.records.table import Field, Request, Table, blank, check_size, matching
+from platform_node.records.spelling import GAPS, text_key
+from platform_node.records.table import SAMPLE, Field, Request, Table, blank, check_size, matching, one_text
 
 _DELIMITERS = ",;\t|"
 _MOST_BAD_ROWS = 100_000
+_GAPS = sorted({spell(gap) for gap in GAPS for spell in (str.lower, str.upper, str.title)} | {"NaN"})
+_LARGE = 4_000_000  # bytes from which parsing numbers directly saves more than the trial run costs
 
 
 def read_delimited(path: Path, request: Request) -> Table:
     content = read_utf8(path, request.mapping.encoding).rstrip(b"\x1a")
     if b"\0" in content:
         raise DataError(
-            "it is not a text table or any other kind of file that Kinhash reads. Export it as CSV, or, if it "
-            'is UTF-16 with no byte order mark, put encoding = "utf-16-le" in the mapping file.'
+            "it is not a text table or any other kind of file that Kinhash reads. Export it as CSV, or, "
+            'if it is UTF-16 with no byte order mark, put encoding = "utf-16-le" in the mapping file.'
         )
     head = content[: limits.ROW_BYTES].decode(errors="ignore")
-    tries = [(delimiter, *_first_rows(head, delimiter)) for delimiter in _DELIMITERS]
+    text = io.StringIO(head, newline="")
+    tries = [(delimiter, *_first_rows(text, delimiter)) for delimiter in _DELIMITERS]
     header, delimiter, rows, ends = max(
         ((find_header(rows, request), delimiter, rows, ends) for delimiter, rows, ends in tries),
         key=lambda found: found[0].score,
     )
     if not any(map(str.strip, header.names)):
         raise DataError("it is empty, or its first row is too long to be a header. Export it again.")
-    start = len(head[: ends[header.start]].encode())
-    width = _width(header, rows[header.start :])
-    read = [place for place, name in enumerate(header.names[:width]) if request.wants(name)]
-    check_size(max(content.count(b"\n"), content.count(b"\r") if b"\r" in content else 0), len(read), width)
+    start, width = len(head[: ends[header.start]].encode()), _width(header, rows[header.start :])
+    read = {place: name.strip() for place, name in enumerate(header.names[:width]) if request.wants(name)}
     table = Table(header.names, [], delimiter=delimiter)
     if not read:
         return table
-    body = pa.py_buffer(content)[start:]
-    quoted = content.find(b'"', start) >= 0
-    if quoted:
-        _check_quotes(body, delimiter, header.start)
+    _check_lines(content, len(read), width)
     unnamed = list(range(len(header.names), width))
-    columns, numbers = _parse(body, delimiter, quoted, width, read + unnamed, header.start, table.problems)
-    table.fields = [Field(header.names[place].strip(), columns[str(place)], numbers) for place in read]
+    quoted = content.find(b'"', start) >= 0
+    body = _Body(pa.py_buffer(content)[start:], delimiter, quoted, width, header.start, [*read, *unnamed])
+    if quoted:
+        body.check_quotes()
+    columns, numbers = _with_numbers(body, read, table, request) or body.as_text(table.problems)
+    table.fields = [Field(name, columns[str(place)], numbers) for place, name in read.items()]
     for place in unnamed:
         if not (empty := blank(columns[str(place)])).all():
             table.problems.append(_wrong_width(numbers[~empty].tolist(), width, len(header.names)))
     return without_blank_rows(table)
 
 
-def _first_rows(head: str, delimiter: str) -> tuple[list[list[str]], list[int]]:
+def _first_rows(text: io.StringIO, delimiter: str) -> tuple[list[list[str]], list[int]]:
     """Enough rows to hold the header and some records, and where in the text each one starts."""
-    text, rows, ends = io.StringIO(head, newline=""), [], [0]
+    rows, ends = [], [text.seek(0)]
     with suppress(csv.Error):  # with the wrong delimiter, a row can be one overlong field
         reader = csv.reader(iter(text.readline, ""), delimiter=delimiter, skipinitialspace=True)
         for row in islice(reader, limits.TITLE_ROWS + 20):
@@ -79,77 +84,119 @@ def _width(header: Header, rows: list[list[str]]) -> int:
     return len(header.names) if any(map(str.strip, spare)) else usual
 
 
-def _check_quotes(body: Any, delimiter: str, before: int) -> None:
-    """A quote that is never closed would silently swallow the rows after it."""
-    mark = re.escape(delimiter) if delimiter != "\t" else r"\t"
-    cell = rf'(?:"[^"]*(?:""[^"]*)*" *|[^"{mark}\r\n][^{mark}\r\n]*|)'
-    offsets = pa.py_buffer(np.array([0, body.size], np.int64))
-    text = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, body])
-    if matching(text, rf"(?:{cell}[{mark}\r\n])*{cell}")[0]:
-        return
-    row = before + 1
-    with suppress(csv.Error):
-        lines = io.TextIOWrapper(pa.BufferReader(body), "utf-8", newline="")
-        for _ in csv.reader(lines, delimiter=delimiter, strict=True):
-            row += 1
-    raise DataError(
-        f'in row {row}, a quote (") opens a field and does not close it. '
-        'Close it, and write any quote inside a quoted field twice ("").'
-    )
+def _check_lines(content: bytes, columns: int, width: int) -> None:
+    letters, step = np.frombuffer(content, np.uint8), 1 << 18
+    parts = [letters[at : at + step] for at in range(0, len(letters), step)]
+    lines = max(sum(int(np.count_nonzero(part == end)) for part in parts) for end in b"\r\n")
+    check_size(lines, columns, width)
+    # An empty line takes one byte in the file, and a cell in every column once it is parsed.
+    if lines * columns > 4 * len(content) + limits.EXPANSION_FREE_BYTES:
+        raise DataError("nearly all of its lines are empty. Remove them.")
 
 
-def _parse(
-    body: Any, delimiter: str, quoted: bool, width: int, read: list[int], before: int, problems: list[Finding]
-) -> tuple[Any, Any]:
-    """The columns that are read, by position, and the number of each row."""
-    names = list(map(str, read))
-    if not body.size:
-        return dict.fromkeys(names, pa.nulls(0, pa.string())), np.zeros(0, np.int64)
-    skipped: list[int] = []
-    uneven: dict[int, list[int]] = {}
+@dataclass(frozen=True)
+class _Body:
+    """The rows after the header. Columns are named by position, since headings may repeat."""
 
-    def note(row: Any) -> str:
-        skipped.append(row.number - 1)
-        if row.text.strip(f'{delimiter}" \t\u00a0'):
-            uneven.setdefault(row.actual_columns, []).append(before + row.number)
-        return "skip" if len(skipped) < _MOST_BAD_ROWS else "error"
+    text: Any
+    delimiter: str
+    quoted: bool
+    width: int
+    before: int  # rows above it
+    read: list[int]
 
-    def parse(careful: bool) -> Any:
+    def parse(self, size: int, numbers: set[int], decimal: str = ".", on_uneven: Any = None) -> Any:
+        kinds = {str(place): pa.float64() if place in numbers else pa.string() for place in self.read}
         return arrow_csv.read_csv(
-            pa.BufferReader(body),
+            pa.BufferReader(self.text[:size]),
             arrow_csv.ReadOptions(
-                column_names=list(map(str, range(width))),
-                use_threads=not careful,
+                column_names=list(map(str, range(self.width))),
+                use_threads=on_uneven is None,  # only a single thread knows a row's number
                 block_size=limits.ROW_BYTES,
             ),
             arrow_csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=quoted,
+                delimiter=self.delimiter,
+                newlines_in_values=self.quoted,
                 ignore_empty_lines=False,
-                invalid_row_handler=note if careful else None,
+                invalid_row_handler=on_uneven,
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=names,
-                null_values=[""],
-                strings_can_be_null=True,
+                column_types=kinds,
+                include_columns=list(kinds),
+                null_values=_GAPS if numbers else [""],
+                strings_can_be_null=not numbers,  # in text, a gap's spelling may be a level
+                decimal_point=decimal,
                 check_utf8=False,
             ),
         )
 
-    try:
-        columns = parse(careful=False)
-    except pa.ArrowInvalid:
+    def as_text(self, problems: list[Finding]) -> tuple[Any, Any]:
+        """The columns, and the number of each row."""
+        skipped: list[int] = []
+        uneven: dict[int, list[int]] = {}
+
+        def note(row: Any) -> str:
+            skipped.append(row.number - 1)
+            if row.text.strip(f'{self.delimiter}" \t\u00a0'):
+                uneven.setdefault(row.actual_columns, []).append(self.before + row.number)
+            return "skip" if len(skipped) < _MOST_BAD_ROWS else "error"
+
+        if not self.text.size:
+            return {str(place): pa.nulls(0, pa.string()) for place in self.read}, np.zeros(0, np.int64)
         try:
-            columns = parse(careful=True)  # only a single thread knows a row's number
+            columns = self.parse(self.text.size, set(), on_uneven=note)
         except pa.ArrowInvalid:
             if len(skipped) < _MOST_BAD_ROWS:
                 raise DataError(f"a row is longer than the limit of {limits.ROW_BYTES:,} bytes.") from None
-            first = [_wrong_width(rows, found, width) for found, rows in uneven.items()][:1]
+            first = [_wrong_width(rows, found, self.width) for found, rows in uneven.items()][:1]
             cause = f"reading stopped after {_MOST_BAD_ROWS:,} rows that do not fit the header."
             raise DataError(" ".join([cause, *map(str, first)])) from None
-    problems += [_wrong_width(rows, found, width) for found, rows in uneven.items()]
-    return columns, np.delete(np.arange(len(columns) + len(skipped)), skipped) + before + 1
+        problems += [_wrong_width(rows, found, self.width) for found, rows in uneven.items()]
+        return columns, np.delete(np.arange(len(columns) + len(skipped)), skipped) + self.before + 1
+
+    def check_quotes(self) -> None:
+        """A quote that is never closed would silently swallow the rows after it."""
+        mark = re.escape(self.delimiter) if self.delimiter != "\t" else r"\t"
+        cell = rf'(?:"[^"]*(?:""[^"]*)*" *|[^"{mark}\r\n][^{mark}\r\n]*|)'
+        if matching(one_text(self.text), rf"(?:{cell}[{mark}\r\n])*{cell}")[0]:
+            return
+        row = self.before + 1
+        with suppress(csv.Error):
+            lines = io.TextIOWrapper(pa.BufferReader(self.text), "utf-8", newline="")
+            for _ in csv.reader(lines, delimiter=self.delimiter, strict=True):
+                row += 1
+        raise DataError(
+            f'in row {row}, a quote (") opens a field and does not close it. '
+            'Close it, and write any quote inside a quoted field twice ("").'
+        )
+
+
+def _with_numbers(
+    body: _Body, read: dict[int, str], table: Table, request: Request
+) -> tuple[Any, Any] | None:
+    """As `as_text`, but twice as fast, with the study's numbers parsed directly. None if anything is odd."""
+    if body.text.size < _LARGE:
+        return None
+    with suppress(pa.ArrowInvalid):
+        first = body.parse(min(_LARGE, SAMPLE * 4 * body.width), set(), on_uneven=lambda row: "skip")[:-1]
+        fields = {
+            place: Field(name, first[str(place)], np.zeros(0, np.int64)) for place, name in read.items()
+        }
+        measures = [field for field in fields.values() if text_key(field.heading) in request.measures]
+        notation = notation_of(table, measures, request.mapping.decimal)
+        shape = "[+-]?[0-9]*(?:[" + notation.decimal + "][0-9]*)?(?:[eE][+-]?[0-9]+)?"
+        shape = "|".join([shape, *map(re.escape, _GAPS)]).replace("\\ ", " ")
+        numbers = {
+            place
+            for place, field in fields.items()
+            if notation.decimal
+            and text_key(field.heading) in request.numeric
+            and (matching(field.values, shape) | blank(field.values)).all()
+        }
+        columns = body.parse(body.text.size, numbers, notation.decimal or ".")
+        table.notation = notation if notation.decimal else None
+        return columns, np.arange(len(columns)) + body.before + 1
+    return None
 
 
 def _wrong_width(rows: list[int], found: int, width: int) -> Finding:

@@ -1,11 +1,16 @@
 """A file's bytes, unpacked within the size limits, and as UTF-8."""
 
+import codecs
 import gzip
 import zipfile
+from contextlib import suppress
 from pathlib import Path
+
+import pyarrow as pa
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
+from platform_node.records.table import one_text
 
 _BLOCK = 1 << 22
 
@@ -37,8 +42,9 @@ def read_utf8(path: Path, encoding: str | None) -> bytes:
     content = _unpacked(path)
     if encoding:
         return content.decode(encoding).removeprefix("\ufeff").encode()
-    if content.isascii():  # nothing to convert
-        return content
+    with suppress(pa.ArrowInvalid):  # converting UTF-8 to itself would take a fifth of the reading time
+        one_text(content).cast(pa.large_string())
+        return content.removeprefix(codecs.BOM_UTF8)
     from bs4.dammit import UnicodeDammit
 
     return (UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or "").encode()
@@ -54,6 +60,7 @@ def _unpacked(path: Path) -> bytes:
         if magic == b"PK\x03\x04":
             return _only_member(zipfile.ZipFile(file), size)
         if magic[:2] != b"\x1f\x8b":
+            file.seek(len(codecs.BOM_UTF8) * magic.startswith(codecs.BOM_UTF8))  # saves a copy of the whole
             return file.readall()
         blocks: list[bytes] = []
         with gzip.open(file) as stream:
