@@ -69,7 +69,8 @@ class MergedTables:
         if most is not None and len(buckets) and (excess := reached[len(buckets) - 1] - most) > 0:
             # Every site gives up the same share of the last bucket.
             last = ranges["count"][-int(widths[-1]) :]
-            last[:] = np.ceil(last * (1 - excess / self.sizes[buckets[-1]]))
+            size = int(self.sizes[buckets[-1]])
+            last[:] = -(-last.astype(np.int64) * (size - excess) // size)
         return {site: ranges[owners == number] for number, site in enumerate(self.sites)}
 
     def largest_buckets(self, k: int, smallest: int) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:

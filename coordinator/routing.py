@@ -117,7 +117,8 @@ def _merge(study: Study, ask: pb.Ask, answers: dict[str, pb.Answer], result: pb.
     best = np.lexsort((places, everyone))[: k or None]
     if by_stops:
         shares = np.bincount(owners[best], minlength=len(answers))
-        stops = np.abs(shares[:, None] - _STOPS).argmin(axis=1).clip(min=shares > 0)
+        covered = np.minimum(_STOPS, np.array(list(map(len, distances)))[:, None])
+        stops = np.abs(shares[:, None] - covered).argmin(axis=1).clip(min=shares > 0)
         for outcome, answer, stop in zip(result.outcomes, answers.values(), stops, strict=True):
             if stop:
                 outcome.sealed = answer.sealed[stop - 1]

@@ -75,7 +75,7 @@ class Answers:
         if not 0 <= place < len(ids):
             raise NotFoundError(f"This site gave no such reference in the last {limits.REFERENCE_DAYS} days.")
         study, asker = rows[0]["study"], rows[0]["asker"]
-        with self._store.change() as change:
+        with self._store.change(durable=False) as change:
             change.log(by, "resolve", study, f"{reference(self._site, stem, place)}, given to {asker}")
         return {"id": ids[place], "study": study, "given_to": asker}
 
