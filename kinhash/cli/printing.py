@@ -38,7 +38,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], title: str = "") -> None:
     columns = []
     for heading in rows[0]:
         values = [row.get(heading) for row in rows]
-        texts = [str(heading), *map(_shown, values)]
+        texts = [str(heading), *map(shown, values)]
         width = max(map(cell_len, texts))
         texts.insert(1, "-" * width)
         numeric = all(value is None or type(value) in (int, float) for value in values)
@@ -61,7 +61,7 @@ def working(text: str) -> Iterator[None]:
         yield
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if value is None or value != value:
         return ""
     if isinstance(value, bool):
@@ -69,5 +69,5 @@ def _shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     if isinstance(value, list | tuple):
-        return ", ".join(map(_shown, value))
+        return ", ".join(map(shown, value))
     return f"{value:,}" if isinstance(value, int) else str(value).replace("\n", " ")

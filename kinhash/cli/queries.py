@@ -34,8 +34,7 @@ def similar(
     result = _ask(home, "similar", study=study, subject=_subject(patient, values), k=None if everyone else k)
     if as_json:
         return print_json(result)
-    rows = [match | {"similarity": f"{match['similarity']:.2f}"} for match in result["matches"]]
-    print_table(rows, "" if rows else "No similar records.")
+    print_matches(result["matches"])
     return print_facts(result)
 
 
@@ -126,6 +125,11 @@ def cluster(
         return print_json({"profiles": rows, **clusters.attrs})
     print_profiles(rows)
     return print_facts(clusters.attrs)
+
+
+def print_matches(matches: list[dict[str, Any]]) -> None:
+    rows = [match | {"similarity": f"{match['similarity']:.2f}"} for match in matches]
+    print_table(rows, "" if rows else "No similar records.")
 
 
 def print_profiles(rows: list[dict[str, Any]]) -> None:

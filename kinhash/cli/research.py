@@ -24,11 +24,19 @@ SiteFiles = Annotated[
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    write: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Only write the made-up study and exports here.")
+    ] = None,
+) -> None:
     """Run a whole federation on made-up data, and show each kind of query."""
-    from kinhash.demo.tour import tour
+    from kinhash.demo import people, tour
 
-    tour()
+    if not write:
+        return tour.tour()
+    written = people.write(write)
+    say(f"Wrote a study and three exports of generated people to {write}.")
+    return say(f"Next: kinhash simulate {shlex.join(map(str, written))}")
 
 
 @app.command()
