@@ -18,9 +18,7 @@ from kinhash.site import Site
 from kinhash.stewarding import Export
 from kinhash_protocol.study import Study
 
-needs_public_data = pytest.mark.skipif(
-    not datasets.FOLDER.is_dir(), reason="the public data sets are not here"
-)
+needs_public_data = pytest.mark.skipif(not datasets.FOLDER.is_dir(), reason="needs the public data sets")
 
 SPORT = ["Never", "Rarely", "Sometimes", "Often", "Very often"]
 COLUMNS = {

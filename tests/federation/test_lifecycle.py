@@ -1,0 +1,245 @@
+"""Refreshes, restarts, quotas, the policy, and changes of membership."""
+
+import asyncio
+import os
+
+import pandas as pd
+import pytest
+
+import kinhash
+from coordinator import schema
+from kinhash_protocol import audit_chain, limits
+from platform_node.node import Node
+from tests.kit import COLUMNS, eventually, make_people, make_study
+
+pytestmark = pytest.mark.filterwarnings("ignore:No answer from")
+PAIR = make_study(["north", "south"])
+TRIO = make_study(["north", "south", "east"])
+
+
+def everyone_found(network, asker, newcomer):
+    matches = network.site(asker).similar(newcomer, k=50)
+    return [network.site(row.site).resolve(row.reference) for row in matches.itertuples()]
+
+
+def holds_index_of(network, site):
+    return bool(network.hub.store.rows(schema.upload_parts, site=site))
+
+
+def holds_records(network, site):
+    return any((network.home(site).path / "builds").rglob("*.npy"))
+
+
+def test_a_refresh_swaps_the_index_and_spends_nothing(network, tmp_path):
+    people, export = make_people("north", gaps=0), tmp_path / "north.csv"
+    people.to_csv(export, index=False)
+    os.utime(export, (1.7e9, 1.7e9))
+    network.build(PAIR, {"north": export})
+    north, leaver = network.site("north"), people.iloc[7].drop("id")
+    before = network.site("south").similar(leaver, k=1)
+    assert north.resolve(before["reference"][0]) == "north-0007"
+    assert before.attrs["site_data_as_of"]["north"] == "2023-11-14"
+    sums = [entry for entry in network.audit("north") if entry[3] == "sum"]
+
+    pd.concat([people.drop(7), people.loc[[7]].assign(id="a-newcomer")]).to_csv(export, index=False)
+    north.refresh()
+    found = everyone_found(network, "south", leaver)
+    assert found[0] == "a-newcomer" and "north-0007" not in found
+    with pytest.raises(kinhash.NotFoundError):
+        north.similar("north-0007")
+    assert north.resolve(before["reference"][0]) == "north-0007"
+    assert north.fill().attrs["data_as_of"] > "2024"
+    assert [entry for entry in network.audit("north") if entry[3] == "sum"] == sums
+
+    for broken, error in [
+        (people.head(60), "60 records, down from 150"),
+        (people.assign(weight=None), "0 values of weight"),
+        (people.assign(age="old"), "age"),
+    ]:
+        broken.to_csv(export, index=False)
+        with pytest.raises(kinhash.KinhashError, match=error):
+            north.refresh()
+    export.unlink()
+    network.stop("north"), network.start("north")
+    assert len(north.fill()) == 150
+    eventually(lambda: everyone_found(network, "south", leaver)[0] == "a-newcomer")
+    north.refresh(people.head(60), allow_shorter=True)
+    assert network.operator.call("status")["sites"][0]["records"] == 60
+
+
+def test_a_refresh_never_changes_a_group_mean(network):
+    people = make_people("north", 40, gaps=0)
+    network.build(make_study(["north"]), {"north": people})
+    north = network.site("north")
+
+    def total():
+        row = north.predict({"age": 50}, "weight", method="neighbours").iloc[0]
+        return row["neighbour_mean"] * row["neighbours"], row["neighbours"]
+
+    assert total() == (pytest.approx(people["weight"].sum()), 40)
+    north.refresh(pd.concat([people.assign(weight=31), make_people("new", 1, gaps=0)]))
+    assert total() == (pytest.approx(people["weight"].sum()), 40)
+    north.refresh(people.drop(0))
+    (build,) = network.nodes["north"].studies.of("fitness")
+    removed = people["weight"].sum() - total()[0]
+    assert (
+        abs(build.ready.index.frozen[:, 2] - removed) < 1e-6
+    ).sum() == 9  # it is the mean of a group of ten
+
+
+def test_a_site_that_is_down_or_late_is_named_and_the_model_needs_no_coordinator(network, monkeypatch):
+    monkeypatch.setattr(limits, "QUERY_SECONDS", 1.0)
+    monkeypatch.setattr(limits, "REDIAL_SECONDS", 0.2)
+    serve, frozen = Node._serve, set()
+
+    async def slow(self, call):
+        await asyncio.sleep(60 if self.site.name in frozen else 0)
+        return await serve(self, call)
+
+    monkeypatch.setattr(Node, "_serve", slow)
+    network.build(TRIO)
+    north = network.site("north")
+    network.stop("south"), frozen.add("east")
+    with pytest.warns(UserWarning, match="east: it did not answer in time.*south: it is offline"):
+        matches = north.similar("north-0001")
+    assert set(matches["site"]) == {"north"} and matches.attrs["missing_sites"] == ["east", "south"]
+
+    filled, expected = north.fill(), north.predict("north-0001", "age", method="model")["value"][0]
+    for name in ("coordinator", "north"):
+        network.stop(name)
+    network.start("north")
+    pd.testing.assert_frame_equal(north.fill(), filled)
+    assert len(north.cluster(k=2).profiles) == 2
+    predicted = north.predict("north-0001", "age")
+    assert predicted["value"][0] == expected and len(predicted.attrs["missing_sites"]) == 3
+    with pytest.raises(kinhash.UnavailableError, match="Cannot reach the coordinator"):
+        north.similar("north-0001")
+
+    frozen.clear(), network.start("coordinator"), network.start("south")
+    eventually(lambda: len(network.hub.presence.streams) == 3)
+    assert north.similar("north-0001").attrs["missing_sites"] == []
+
+
+def test_the_quota_is_per_asking_site_and_survives_a_restart(network):
+    network.build(make_study(TRIO.sites, privacy={"queries_per_day": 2}))
+    north = network.site("north")
+    assert north.similar("north-0001").attrs["missing_sites"] == []
+    assert north.predict("north-0001", "age").attrs["missing_sites"] == []
+    network.stop("south"), network.start("south")
+    with pytest.warns(UserWarning, match="south: this site has used up its daily quota"):
+        matches = north.similar("north-0001")
+    assert matches.attrs["missing_sites"] == ["east", "south"] and len(matches) == 10
+    assert network.site("east").similar("east-0001").attrs["missing_sites"] == []
+    log = [audit_chain.Entry(*entry) for entry in network.audit("south")]
+    audit_chain.verify(log)
+    assert [(entry.actor, entry.action) for entry in log[-4:]] == [
+        ("north", "answer"), ("north", "answer"), ("north", "refuse"), ("east", "answer"),
+    ]  # fmt: skip
+
+
+def test_a_site_may_decline_routed_queries_and_still_ask(network):
+    fingerprint = network.build(PAIR)
+    network.approve("south", PAIR, fingerprint, answers_queries=False)
+    with pytest.warns(UserWarning, match="south: it declines"):
+        network.site("north").predict("north-0001", "age")
+    assert set(network.site("south").similar("south-0001", k=50)["site"]) == {"north", "south"}
+
+
+def test_the_policy_sets_floors_that_no_study_can_weaken(network):
+    network.build(PAIR)
+    policy = network.home("south").path / "policy.toml"
+    policy.write_text("max_epsilon = 8\nmax_total_epsilon = 10\nmin_group = 10\nallow_paper_scheme = false\n")
+    for number, (changes, objection) in enumerate(
+        [
+            ({"privacy": {"epsilon": "none"}}, "epsilon is unlimited"),
+            ({"privacy": {"epsilon": 7}}, r"total epsilon would be 11.\d+, above the policy's 10"),
+            ({"privacy": {"epsilon": 1, "min_group": 9}}, "min_group is 9"),
+            ({"hashing": {"scheme": "paper"}}, "paper scheme"),
+        ]
+    ):
+        study = make_study(PAIR.sites, name=f"other{number}", **changes)
+        with pytest.raises(kinhash.RefusedError, match=objection):
+            network.approve("south", study, network.offer(study))
+    modest = make_study(PAIR.sites, name="modest", privacy={"epsilon": 2})
+    network.approve("south", modest, network.offer(modest))
+    assert 8 < network.stewards["south"].call("status")["total_epsilon"] < 9
+    network.stewards["south"].call("withdraw", study="modest", by="tester")  # nothing was spent on it
+    assert network.stewards["south"].call("status")["total_epsilon"] == pytest.approx(8)
+
+    for text, missing in [
+        ("", []),
+        ("max_queries_per_day = 1", ["south"]),
+        ("min_group = 20", ["south"]),
+        ("?", ["south"]),
+    ]:
+        policy.write_text(text)
+        assert network.site("north").similar("north-0001").attrs["missing_sites"] == missing
+
+
+def test_the_old_build_serves_less_the_site_that_left_until_the_amendment_is_ready(network):
+    network.build(TRIO)
+    columns = {name: column for name, column in COLUMNS.items() if name != "smoker"}
+    amended = make_study(["north", "south", "west"], columns=columns)
+    network.enrol("west")
+    fingerprint = network.offer(amended, "amend_study")
+    assert not holds_index_of(network, "east")
+    eventually(lambda: not holds_records(network, "east"))
+    for site in ("north", "west"):
+        network.approve(site, amended, fingerprint)
+    north = network.site("north")
+    assert set(north.similar("north-0001", k=50)["site"]) == {"north", "south"}
+    assert "smoker" in north.fill()
+
+    network.approve("south", amended, fingerprint)
+    network.wait(amended, fingerprint)
+    matches = north.similar("north-0001", k=50)
+    assert set(matches["site"]) == {"north", "south", "west"} and matches.attrs["missing_sites"] == []
+    assert "smoker" not in north.fill()
+    status = network.stewards["north"].call("status")
+    assert len(status["studies"]) == 1 and 12 < status["total_epsilon"] < 12.5
+
+
+def test_a_site_that_never_approves_or_never_joins_can_be_dropped(network):
+    network.enrol("north", "south")
+    assert network.offer(TRIO) is None
+    assert network.operator.call("status")["studies"][0]["state"] == "waiting to join: east"
+    network.enrol("east")
+    fingerprint = network.operator.call("status")["studies"][0]["fingerprint"]
+    for site in PAIR.sites:
+        network.approve(site, TRIO, fingerprint)
+    network.build(PAIR, command="amend_study")
+    assert network.site("north").similar("north-0001").attrs["missing_sites"] == []
+    assert network.stewards["north"].call("status")["total_epsilon"] == pytest.approx(8)
+
+
+def test_revoke_withdraw_and_close_delete_the_data_at_once(network):
+    study = make_study([*TRIO.sites, "west"])
+    fingerprint = network.build(study)
+    uploads = {
+        site: network.hub.store.rows(schema.upload_parts, site=site)[0]["content"] for site in study.sites
+    }
+
+    def on_disk(site):
+        files = b"".join(file.read_bytes() for file in network.operator.home.path.iterdir())
+        return uploads[site][:240] in files or uploads[site][-240:] in files
+
+    assert all(map(on_disk, study.sites))
+    network.operator.call("revoke", site="east", by="tester")
+    assert not on_disk("east")
+    assert network.stewards["south"].call("withdraw", study="fitness", by="tester")
+    assert not on_disk("south") and not holds_records(network, "south")
+    with pytest.raises(kinhash.NotFoundError):
+        network.approve("south", study, fingerprint)  # one approval, one build
+    assert network.stewards["south"].call("status")["total_epsilon"] == pytest.approx(8)
+
+    network.stop("coordinator")
+    assert not network.stewards["west"].call("withdraw", study="fitness", by="tester")
+    network.start("coordinator")
+    eventually(lambda: not holds_index_of(network, "west") and "north" in network.hub.presence.streams)
+    assert set(network.site("north").similar("north-0001")["site"]) == {"north"}
+
+    network.operator.call("close_study", name="fitness", by="tester")
+    assert not any(map(on_disk, study.sites))
+    eventually(lambda: not holds_records(network, "north"))
+    with pytest.raises(kinhash.NotFoundError):
+        network.site("north").fill()
