@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from platform_node.maths.cells import Floats, SparseCells
 from platform_node.maths.items import sums
@@ -108,7 +107,9 @@ def _widen(factors: Factors, prior: Prior, added: Floats, counts: Floats) -> tup
     more = added.shape[1]
     uncertainty = pack(np.pad(unpack(factors.uncertainty), ((0, 0), (0, more), (0, more))))
     spread = np.average(added**2, weights=counts, axis=0).mean() + 1e-4
+    covariance = np.eye(2 + more) * spread
+    covariance[:2, :2] = prior.covariance
     return (
         replace(factors, loadings=np.hstack([factors.loadings, added]), uncertainty=uncertainty),
-        Prior(np.pad(prior.mean, (0, more)), block_diag(prior.covariance, np.eye(more) * spread)),
+        Prior(np.pad(prior.mean, (0, more)), covariance),
     )
