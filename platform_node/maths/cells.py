@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from kinhash_protocol.packing import spread
+
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Arrays: TypeAlias = dict[str, NDArray[Any]]  # the form in which anything large is stored or handed over
@@ -72,15 +74,6 @@ class Records:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Records":
         return cls(arrays["ids"], cells_from_arrays(arrays))
-
-
-def spread(starts: Integers, counts: Integers) -> Integers:
-    """The ranges start, ..., start + count - 1, end to end."""
-    counts = counts.astype(np.int64)
-    ends = np.cumsum(counts)
-    ranges: Integers = np.repeat(starts - (ends - counts), counts)
-    ranges += np.arange(len(ranges))
-    return ranges
 
 
 def dense(cells: Cells) -> Floats:

@@ -6,6 +6,7 @@ of groups once for each build, and whatever it sums for another site is made of 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from platform_node.maths.features import Features
 from platform_node.maths.hashing.index import Hashed
 
 _BLOCK_VALUES = 2**17  # a block of this many floats stays in the cache
+_KINDS, _OTHERS = 256, 4_096  # kinds of record compared at a time
 
 
 def freeze(features: Features, cells: Cells, order: Integers, min_group: int) -> Cells:
@@ -25,15 +27,15 @@ def freeze(features: Features, cells: Cells, order: Integers, min_group: int) ->
     if isinstance(cells, SparseCells):
         return _freeze_sparse(replace(cells, values=features.encode_dense(cells.values)), order, min_group)
     blocks = _blocks(len(cells), features.width)
-    frozen = np.empty((len(cells), features.width))
+    ordered = np.empty((features.width, len(cells)))
     for block in blocks:
-        frozen[block] = features.encode_dense(cells[block])
-    # One feature at a time, so that the only large array is the result.
-    for feature in frozen.T:
-        values = np.ascontiguousarray(feature)
-        rows = order[~np.isnan(values).take(order)]
-        values[rows] = _run_means(values.take(rows), min_group)
-        feature[:] = values
+        ordered[:, block] = features.encode_dense(cells.take(order[block], axis=0)).T
+    for values in ordered:
+        seen = ~np.isnan(values)
+        values[seen] = _run_means(values[seen], min_group)
+    frozen = np.empty(ordered.shape[::-1])
+    for block in blocks:
+        frozen[order[block]] = np.ascontiguousarray(ordered[:, block].T)
     return frozen
 
 
@@ -55,6 +57,7 @@ class SimSetMeans:
     """Eq. 7 for a site's own records over their Sim sets within the site, in the paper scheme.
 
     Records that share a bucket in every table have one Sim set, so each such kind of record is summed once.
+    The papers' buckets can hold most of a site. Time then grows with the square of the kinds, but not memory.
     """
 
     def __init__(self, hashed: Hashed, features: Features, cells: Cells) -> None:
@@ -78,17 +81,17 @@ class SimSetMeans:
             kinds = np.tile(self._kind_of[encoded.rows], 2)
             places = np.r_[encoded.items, encoded.items + features.width]
             totals = np.r_[encoded.values, np.ones(len(encoded.values))]
-            self._totals = csr_array((totals, (kinds, places)), shape=(len(first), 2 * features.width))
+            self._totals: Any = csr_array((totals, (kinds, places)), shape=(len(first), 2 * features.width))
         else:
             gather = csr_array((np.ones(count), (self._kind_of, np.arange(count))), shape=(len(first), count))
             self._totals = gather @ _with_counts(encoded)
 
     def estimate(self, rows: Integers) -> Floats:
-        """Rows by features: the mean over each record's Sim set without itself, or NaN if that has no value."""
+        """Rows by features: the mean over each record's Sim set without itself, or NaN if there is none."""
         kinds, kind_of = np.unique(self._kind_of[rows], return_inverse=True)
         totals = np.zeros((len(kinds), 2 * self._features.width))
-        for start in range(0, len(kinds), 64):
-            totals[start : start + 64] = self._sim_totals(self._buckets[kinds[start : start + 64]])
+        for start in range(0, len(kinds), _KINDS):
+            totals[start : start + _KINDS] = self._sim_totals(self._buckets[kinds[start : start + _KINDS]])
         own = _with_counts(self._features.encode_dense(dense(self._cells[rows])))
         sums, counts = np.hsplit(totals[kind_of] - own, 2)
         means: Floats = sums / np.where(counts > 0, counts, np.nan)
@@ -102,12 +105,18 @@ class SimSetMeans:
         else:
             others = np.arange(len(self._buckets))
         totals = np.zeros((len(buckets), self._totals.shape[1]))
-        for block in _blocks(len(others), len(buckets)):
-            theirs = np.ascontiguousarray(self._buckets[others[block]].T)
-            similar = np.zeros((len(buckets), theirs.shape[1]), bool)
-            for ours, table in zip(buckets.T, theirs, strict=True):
-                similar |= ours[:, None] == table
-            totals += similar.astype(np.float64) @ self._totals[others[block]]
+        # In each table, the distinct buckets are compared once, and their members kept as bits.
+        tables = [np.unique(table, return_inverse=True) for table in buckets.T]
+        for start in range(0, len(others), _OTHERS):
+            block = others[start : start + _OTHERS]
+            similar = np.zeros((len(buckets), -(-len(block) // 8)), np.uint8)
+            for (distinct, ours), theirs in zip(
+                tables, self._buckets.take(block, axis=0).T.copy(), strict=True
+            ):
+                similar |= np.packbits(distinct[:, None] == theirs, axis=1).take(ours, axis=0)
+            totals += (
+                np.unpackbits(similar, axis=1, count=len(block)).astype(np.float64) @ self._totals[block]
+            )
         return totals
 
 

@@ -18,7 +18,8 @@ _LIFT = 2**28  # stripes added to every projection, so that truncating it rounds
 
 def bell(stream: Stream, *shape: int) -> Floats:
     """Whole numbers that are close to normal, with a standard deviation of UNIT."""
-    return (stream.integers(int(UNIT), *shape, 12).sum(axis=-1) - 6 * (UNIT - 1)).astype(np.float64)
+    numbers: Floats = stream.integers(int(UNIT), *shape, 12).sum(axis=-1) - 6 * (UNIT - 1)
+    return numbers
 
 
 def frames(stream: Stream, count: int, rows: int, dimensions: int) -> Floats:
@@ -32,12 +33,12 @@ def frames(stream: Stream, count: int, rows: int, dimensions: int) -> Floats:
 
 
 def stripes(stream: Stream, directions: Floats, densities: Floats) -> Floats:
-    """Rows whose product with a point is its place among stripes, at a random phase out of 64 stripes.
+    """Rows whose product with a point is its place among stripes, at a random phase out of 256 stripes.
 
     `directions` are matrices as from `frames`, and `densities` gives each its stripes per standard deviation.
     """
     rows = np.rint(directions * (densities * (_PARTS / UNIT / GRID))[:, None, None])
-    phases = stream.integers(64 * _PARTS, *rows.shape[:2], 1) + _LIFT * _PARTS
+    phases = stream.integers(256 * _PARTS, *rows.shape[:2], 1) + _LIFT * _PARTS
     planes: Floats = np.concatenate([rows, phases], axis=2).reshape(-1, rows.shape[2] + 1) / _PARTS
     return planes
 

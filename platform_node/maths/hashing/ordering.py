@@ -8,7 +8,7 @@ from platform_node.maths.cells import Cells, Floats, Integers
 
 BLOCK = 8_192  # records embedded at a time
 _LEAF = 8  # the most records in a leaf
-_SAMPLE = 32  # records that choose a branch's axis
+_SAMPLE = 16  # records that choose a branch's axis
 
 
 def kd_order(
@@ -23,15 +23,17 @@ def kd_order(
         points[start : start + BLOCK] = locate(cells[start : start + BLOCK])
     # A few records stand in twice, so that the branches of a level are equal and split in one call.
     levels = ((count - 1) // _LEAF).bit_length()
-    slots = np.arange(-(-count >> levels) << levels)
-    source = np.resize(shuffled, len(slots))
+    rows = np.resize(shuffled, -(-count >> levels) << levels)
     for level in range(levels):
-        branches = slots.reshape(1 << level, -1)
-        rows = source.take(branches)
-        axes = _widest(points, rows[:, :: max(rows.shape[1] // _SAMPLE, 1)])
-        values = points.ravel().take(rows * dimensions + axes[:, None])
-        slots = np.take_along_axis(branches, np.argpartition(values, rows.shape[1] // 2, axis=1), axis=1)
-    order: Integers = source[slots[slots < count]]
+        rows = rows.reshape(1 << level, -1)
+        size = rows.shape[1]
+        axes = _widest(points, rows[:, :: max(size // _SAMPLE, 1)])
+        halves = points.ravel().take(rows * dimensions + axes[:, None]).argpartition(size // 2, axis=1)
+        halves += np.arange(0, rows.size, size)[:, None]
+        rows = rows.take(halves).ravel()
+    places, last = np.arange(len(rows)), np.empty(count, np.int64)
+    last[rows] = places
+    order: Integers = rows[last[rows] == places]
     return order
 
 

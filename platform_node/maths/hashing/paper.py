@@ -52,7 +52,8 @@ class PaperScheme:
 
         def locate(block: Cells) -> Floats:
             # Raw values can be too large for the tree's single precision.
-            return np.clip(_matrix(self._vectors(block)) @ axes.T, -1e15, 1e15)  # type: ignore[no-any-return]
+            points: Floats = np.clip(_matrix(self._vectors(block)) @ axes.T, -1e15, 1e15)
+            return points
 
         return kd_order(cells, locate, _ORDER_DIMENSIONS, self._indexer.shuffle(len(cells)))
 
@@ -86,11 +87,14 @@ class PaperScheme:
 def _scaled(column: Column, cells: Floats, normalise: bool) -> Floats:
     """PPCP's eq. 1 and 2, times the weight."""
     if column.type == "category":
-        return (cells == np.arange(len(column.levels))) * column.weight
-    if not normalise:
-        return (cells + 1 if column.type == "ordinal" else cells) * column.weight
-    low, high = column.range or (0, len(column.choices) - 1)
-    return (cells - low if column.better == "higher" else high - cells) / (high - low) * column.weight
+        values = (cells == np.arange(len(column.levels))).astype(np.float64)
+    elif not normalise:
+        values = cells + 1 if column.type == "ordinal" else cells
+    else:
+        low, high = column.range or (0, len(column.choices) - 1)
+        values = (cells - low if column.better == "higher" else high - cells) / (high - low)
+    weighted: Floats = values * column.weight
+    return weighted
 
 
 def _matrix(vectors: Cells) -> Any:

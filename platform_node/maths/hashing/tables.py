@@ -6,6 +6,7 @@ Points are on the grid, with a last column of ones that picks up each plane's of
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.hashing.directions import GRID, UNIT, bell, frames, stripes, unit
@@ -53,7 +54,7 @@ class PlaneTables:
 
 
 class StripeTables:
-    """A bit is the parity of a stripe. Few planes cut a tight cluster, but stripes cut it wherever it lies."""
+    """A bit is the parity of a stripe. Few planes cut a tight cluster; stripes cut it wherever it lies."""
 
     def __init__(self, stream: Stream, widths: Floats, dimensions: int) -> None:
         """`widths` ascend, so that probes reach the table that suits a cluster before one that floods."""
@@ -81,9 +82,10 @@ def _flips(bits: int, count: int) -> Floats:
     return usual
 
 
-def _nearby(bits: Floats, margins: Floats, flips: Floats) -> tuple[Integers, Floats]:
+def _nearby(bits: NDArray[np.bool_], margins: Floats, flips: Floats) -> tuple[Integers, Floats]:
     """Tables by sets of flips: the bucket reached, and the summed distance to the planes crossed."""
     places = 1 << np.arange(bits.shape[1])
     closest = margins.argsort(axis=1)[:, : len(flips)]
-    buckets = (bits @ places)[:, None] ^ (places[closest] @ flips).astype(np.int64)
+    home: Integers = bits.astype(np.int64) @ places
+    buckets = home[:, None] ^ (places[closest] @ flips).astype(np.int64)
     return buckets, np.sort(margins, axis=1)[:, : len(flips)] @ flips

@@ -7,7 +7,7 @@ from kinhash_protocol import limits
 from kinhash_protocol.study import Study
 
 COARSE_BITS = 5  # of the last table, all of whose buckets every query probes
-_STRIPES = (0.25, 0.5, 0.875, 1.25, 1.75)  # each suits clusters whose deviation is about an eighth of it
+_STRIPES = (0.5, 0.875, 1.5, 2.25, 3.5)  # each suits clusters whose deviation is about a tenth of it
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Tuning:
             everyone=records <= hashing.candidates,
             stripes=_STRIPES[-striped:] if striped else (),
             # Wide enough for a neighbour to stay within a stripe, and in few dimensions for an outlier's too.
-            width=max(4 * spacing, min(32 * spacing, 1.5), 0.5),
+            width=max((4.25 + dimensions / 64) * spacing, min(32 * spacing, 1.5), 0.5),
         )
 
 
