@@ -1,0 +1,32 @@
+"""Renders pages that need no other file, and in which a study's text stays text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+TEMPLATES = Environment(
+    loader=PackageLoader("kinhash.reports"),
+    autoescape=select_autoescape(["html", "svg"], default_for_string=False),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(template: str, /, **values: Any) -> str:
+    return TEMPLATES.get_template(template).render(values)
+
+
+def figure(value: float | str) -> str:
+    """A setting or a count as it would be typed."""
+    return value if isinstance(value, str) else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def series(names: Sequence[object], most: int = 12) -> str:
+    """As in a sentence: a, b and c."""
+    words = [str(name) for name in names[:most]] + [f"{len(names) - most:,} more"] * (len(names) > most)
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+TEMPLATES.filters |= {"figure": figure, "series": series}
