@@ -2,12 +2,14 @@
 
 import logging
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from kinhash.cli import lifetime
+from kinhash.cli.health import MonitorOption, health_command
 from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyFile, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say
 from kinhash.homes import Home, user_name
@@ -17,8 +19,12 @@ log = logging.getLogger(__name__)
 app = typer.Typer(help="Run the coordinator: enrol sites and offer studies.", no_args_is_help=True)
 study_app = typer.Typer(help="Add, amend, list and close studies.", no_args_is_help=True)
 app.add_typer(study_app, name="study")
+operator_app = typer.Typer(help="Add, list and remove the console's operators.", no_args_is_help=True)
+app.add_typer(operator_app, name="operator")
+app.command()(health_command("coordinator"))
 
 SiteName = Annotated[str, typer.Argument(metavar="SITE", help="The site's name, as studies will list it.")]
+OperatorName = Annotated[str, typer.Argument(metavar="NAME", help="The name that the operator logs in with.")]
 
 
 def database_url() -> str | None:
@@ -75,23 +81,55 @@ def serve(
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(envvar="KINHASH_TLS_KEY", help="Its key (PEM).")] = None,
     console: Annotated[
-        str | None, typer.Option(envvar="KINHASH_CONSOLE", help="The console's host:port.")
+        str | None,
+        typer.Option(
+            envvar="KINHASH_CONSOLE",
+            metavar="HOST:PORT",
+            help="Where the console listens. Default: 127.0.0.1:7444.",
+        ),
     ] = None,
+    console_cert: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="KINHASH_CONSOLE_CERT", help="The console's certificate chain (PEM). Needed off loopback."
+        ),
+    ] = None,
+    console_key: Annotated[
+        Path | None, typer.Option(envvar="KINHASH_CONSOLE_KEY", help="Its key (PEM).")
+    ] = None,
+    console_url: Annotated[
+        str | None,
+        typer.Option(envvar="KINHASH_CONSOLE_URL", help="The console's URL behind a proxy or a mapped port."),
+    ] = None,
+    monitor: MonitorOption = None,
     home: HomeOption = None,
     attached: AttachedOption = False,
 ) -> None:
     """Serve nodes and the operator's console, until stopped."""
     stop = lifetime.prepare(attached=attached)
     from kinhash.hosting import coordinator
+    from kinhash.hosting.console import ConsoleOptions
 
-    if bool(tls_cert) != bool(tls_key):
-        raise StudyError("Give both --tls-cert and --tls-key.")
-    options = coordinator.Options(
-        database_url(), listen, (tls_cert, tls_key) if tls_cert and tls_key else None
-    )
+    pages = ConsoleOptions(console, _pair("console", console_cert, console_key), console_url)
+    options = coordinator.Options(database_url(), listen, _pair("tls", tls_cert, tls_key), pages, monitor)
     with coordinator.serving(Home.of("coordinator", home), options) as running:
         log.info("Serving nodes at %s", running.address)
+        if not call(home, "operators"):
+            say("The console has no operator yet. Choose your name and password here, within an hour:")
+            say(call(home, "console_link", by=user_name(), enrol_first=True))
         lifetime.wait(stop)
+
+
+@app.command("console")
+def console_link(by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Print a one-time link to the running coordinator's console."""
+    from kinhash.control import Client
+
+    url = Client(Home.of("coordinator", home)).call("console_link", by=by or user_name())
+    if as_json:
+        return print_json({"console_url": url})
+    say(url)
+    return note("This link logs you in once, within an hour.")
 
 
 @app.command()
@@ -167,6 +205,55 @@ def close(
     print_json({"closed": study}) if as_json else say(
         f"Study {study} is closed, and its indexes are deleted."
     )
+
+
+@operator_app.command("add")
+def add_operator(
+    name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
+) -> None:
+    """Let someone log in to the console. The password is asked for, or read from standard input."""
+    name = call(home, "add_operator", name=name, password=_password(), by=by or user_name())
+    print_json({"added": name}) if as_json else say(f"Operator {name} can now log in to the console.")
+
+
+@operator_app.command("password")
+def set_password(
+    name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
+) -> None:
+    """Give an operator a new password, and end their sessions."""
+    name = call(home, "set_password", name=name, password=_password(), by=by or user_name())
+    print_json({"changed": name}) if as_json else say(f"Operator {name} has a new password.")
+
+
+@operator_app.command("remove")
+def remove_operator(
+    name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
+) -> None:
+    """Shut an operator out at once."""
+    name = call(home, "remove_operator", name=name, by=by or user_name())
+    print_json({"removed": name}) if as_json else say(f"Operator {name} is removed.")
+
+
+@operator_app.command("list")
+def list_operators(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Show who can log in to the console."""
+    names = call(home, "operators")
+    if as_json:
+        return print_json(names)
+    return say("\n".join(names) or "No operators yet: `kinhash coordinator operator add NAME`.")
+
+
+def _password() -> str:
+    """Never an argument, which every user of the machine could read."""
+    if sys.stdin.isatty():
+        return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
+    return sys.stdin.readline(1_024).removeprefix("\ufeff").rstrip("\r\n")
+
+
+def _pair(option: str, certificate: Path | None, key: Path | None) -> tuple[Path, Path] | None:
+    if bool(certificate) != bool(key):
+        raise StudyError(f"Give both --{option}-cert and --{option}-key.")
+    return (certificate, key) if certificate and key else None
 
 
 def _offer(command: str, file: Path, by: str | None, home: Path | None, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kinhash.cli import lifetime
+from kinhash.cli.health import MonitorOption, health_command
 from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
 from kinhash.cli.study import MapOption, print_report
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 app = typer.Typer(help="Run a site's node: join, approve studies, and see what it did.", no_args_is_help=True)
+app.command()(health_command("node"))
 
 DATA_HELP = "The site's export: a file, a FHIR or OMOP folder, or a database URL."
 ContactOption = Annotated[
@@ -75,6 +77,7 @@ def serve(
     ] = None,
     contact: ContactOption = None,
     proxy: ProxyOption = None,
+    monitor: MonitorOption = None,
     home: HomeOption = None,
     attached: AttachedOption = False,
 ) -> None:
@@ -93,7 +96,7 @@ def serve(
 
         node.join(place, read_invite_file(invite_file), user_name(), contact or "", proxy)
     with node.serving(
-        place, {name: value for name, value in settings.items() if value is not None}
+        place, {name: value for name, value in settings.items() if value is not None}, monitor
     ) as running:
         log.info(
             "Site %s is running, with the coordinator at %s",

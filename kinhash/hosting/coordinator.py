@@ -1,15 +1,19 @@
 """Runs a coordinator in its home."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from coordinator import schema
+from coordinator import metrics, schema
+from coordinator.console.access import Access
+from coordinator.console.operators import Operators
 from coordinator.coordinator import Coordinator, initialise
 from kinhash.control import Caller
 from kinhash.homes import Home
 from kinhash.hosting import background, database
+from kinhash.hosting.console import Console, ConsoleOptions
 from kinhash.hosting.control_port import Commands, Direct, listening
 from kinhash.hosting.locking import locked
 from kinhash_protocol.study import Study
@@ -20,6 +24,8 @@ class Options:
     database_url: str | None = None
     listen: str | None = None
     tls_files: tuple[Path, Path] | None = None
+    console: ConsoleOptions | None = None
+    monitor: str | None = None
 
 
 def init(home: Home, address: str, trusted_ca: str | None, by: str, database_url: str | None = None) -> None:
@@ -39,10 +45,10 @@ def serving(home: Home, options: Options) -> Iterator[Coordinator]:
 @contextmanager
 def for_one_command(home: Home, database_url: str | None) -> Iterator[Caller]:
     with _opened(home, database_url) as coordinator:
-        yield Direct(_commands(coordinator))
+        yield Direct(_commands(coordinator, Operators(coordinator.registry)))
 
 
-def _commands(coordinator: Coordinator) -> Commands:
+def _commands(coordinator: Coordinator, operators: Operators) -> Commands:
     return {
         "status": coordinator.status,
         "invite": coordinator.invite,
@@ -56,6 +62,10 @@ def _commands(coordinator: Coordinator) -> Commands:
         "close_study": coordinator.close_study,
         "definition": lambda name: coordinator.registry.state.open_study(name).study_json,
         "audit": coordinator.store.audit,
+        "operators": operators.names,
+        "add_operator": operators.add,
+        "set_password": operators.set_password,
+        "remove_operator": operators.remove,
     }
 
 
@@ -70,8 +80,19 @@ def _opened(home: Home, database_url: str | None) -> Iterator[Coordinator]:
 
 @asynccontextmanager
 async def _running(home: Home, coordinator: Coordinator, options: Options) -> AsyncIterator[None]:
-    async with (
-        coordinator.serving(options.listen, options.tls_files),
-        listening(home, _commands(coordinator)),
-    ):
+    access, readiness = Access(coordinator.registry), metrics.Readiness(coordinator)
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(coordinator.serving(options.listen, options.tls_files))
+        console = await stack.enter_async_context(aclosing(Console(coordinator, access, options.console)))
+        if options.console:
+            await console.start()
+        if options.monitor:
+            from kinhash.hosting import monitoring
+
+            collect = partial(metrics.collect, coordinator)
+            await stack.enter_async_context(monitoring.serving(options.monitor, readiness.problems, collect))
+        commands = {"console_link": console.link, "problems": readiness.problems, "ping": lambda: None}
+        await stack.enter_async_context(
+            listening(home, {**_commands(coordinator, access.operators), **commands})
+        )
         yield

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from functools import partial
 
 from kinhash.control import Caller
 from kinhash.homes import Home
 from kinhash.hosting import background, database
 from kinhash.hosting.control_port import Commands, Direct, listening
 from kinhash.hosting.locking import locked
-from platform_node import joining, schema
+from platform_node import joining, metrics, schema
 from platform_node.node import Node
 from platform_node.store import Store
 
@@ -28,21 +29,28 @@ def has_joined(home: Home) -> bool:
 
 
 @contextmanager
-def serving(home: Home, settings: Mapping[str, str] | None = None) -> Iterator[Node]:
+def serving(
+    home: Home, settings: Mapping[str, str] | None = None, monitor: str | None = None
+) -> Iterator[Node]:
     """`settings` (address, proxy, contact) replace the stored ones from now on."""
-    with locked(home), background.entered(_running(home, settings or {}, single_command=False)) as node:
+    with (
+        locked(home),
+        background.entered(_running(home, settings or {}, monitor, single_command=False)) as node,
+    ):
         yield node
 
 
 @contextmanager
 def for_one_command(home: Home) -> Iterator[Caller]:
-    with locked(home), background.entered(_running(home, {}, single_command=True)) as node:
+    with locked(home), background.entered(_running(home, {}, None, single_command=True)) as node:
         yield Direct(_commands(node))
 
 
 def _commands(node: Node) -> Commands:
     return {
         "status": node.status,
+        "ping": lambda: None,
+        "problems": partial(metrics.problems, node),
         "review": node.review,
         "approve": node.approve,
         "sources": node.sources,
@@ -66,7 +74,9 @@ def _store(home: Home) -> Iterator[Store]:
 
 
 @asynccontextmanager
-async def _running(home: Home, settings: Mapping[str, str], *, single_command: bool) -> AsyncIterator[Node]:
+async def _running(
+    home: Home, settings: Mapping[str, str], monitor: str | None, *, single_command: bool
+) -> AsyncIterator[Node]:
     async with AsyncExitStack() as stack:
         store = stack.enter_context(_store(home))
         if settings:
@@ -74,6 +84,11 @@ async def _running(home: Home, settings: Mapping[str, str], *, single_command: b
                 change.set(**settings)
         node = Node(home.path, store, approve_only=single_command)
         await stack.enter_async_context(node.running())
+        if monitor:
+            from kinhash.hosting import monitoring
+
+            problems, collect = partial(metrics.problems, node), metrics.Metrics(node).collect
+            await stack.enter_async_context(monitoring.serving(monitor, problems, collect))
         if not single_command:
             await stack.enter_async_context(listening(home, _commands(node)))
         yield node
