@@ -10,6 +10,7 @@ from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from platform_node.maths.cells import Arrays, Floats, Integers
 from platform_node.maths.model import ClusterCells
@@ -91,7 +92,7 @@ def cluster_cells(
     # More cells follow the data more closely, until noise blurs their centres.
     affordable = population / max(5 * noise * math.sqrt(dimensions), 4)
     bits = sum(affordable >= 2**bit for bit in range(1, 9))
-    radius = math.sqrt(scatter) * (1.15 if population < 3000 * noise else 3.0 if noise else 20.0)
+    radius = math.sqrt(scatter) * (min(max(population / (1000 * noise), 1.15), 3) if noise else 20)
     lengths = np.sqrt(np.einsum("ij,ij->i", embedding, embedding, dtype=np.float64))
     kept = radius / np.maximum(lengths, radius)
 
@@ -128,7 +129,7 @@ def cluster_cells(
 def leading_axes(covariance: Floats, count: int, stream: Stream) -> Floats:
     """Orthonormal columns near the directions of most variance.
 
-    Subspace iteration from a shared start moves little when its input does, which eigenvectors cannot promise.
+    Subspace iteration from a shared start moves little when its input does, unlike eigenvectors.
     """
     covariance = covariance / np.trace(covariance) + 1e-6 * np.eye(len(covariance))
     axes = stream.normal(len(covariance), count)
@@ -143,14 +144,24 @@ def group(cells: ClusterCells, k: int, min_group: int) -> Clustering:
     noise = cells.noise if isinstance(cells, MeasuredCells) else 0.0
     points = _snap(cells.centres, cells.scatter)
     weights = np.maximum(np.rint(cells.sizes), 1)
-    for count in range(min(k, len(points)), 0, -1):
+
+    def too_small(member: Floats) -> NDArray[np.bool_]:
+        return np.asarray(member @ weights - _MARGIN * noise * np.sqrt(member.sum(axis=1)) < min_group)
+
+    for count in range(min(k, len(points), int(weights.sum() // min_group)), 0, -1):
         best, most = None, -1.0
         for draws in Stream(bytes(32), "k-means").uniform(_RESTARTS, count):
-            member = _k_means(points, weights, draws, cells.scatter)
+            pull = weights
+            for _ in range(3):
+                member = _k_means(points, pull, draws, cells.scatter)
+                small = too_small(member)
+                if not small.any():
+                    break
+                # Outliers that took a cluster for themselves lose their pull, and so join the nearest.
+                pull = np.where(member[small].any(axis=0), 2.0**-20, pull)
             sizes = member @ weights
             between = float(((((member * weights) @ points) ** 2).sum(axis=1) / sizes).sum())
-            large = np.all(sizes - _MARGIN * noise * np.sqrt(member.sum(axis=1)) >= min_group)
-            if large and between > most:
+            if not small.any() and between > most:
                 best, most = member[np.argsort(-sizes, kind="stable")], between
         if best is not None:
             sizes = best @ weights

@@ -50,8 +50,11 @@ def calibrate(
     information = counts * (counts > 2) / variance
     room = (0.1 + min(blur, 1)) ** -2
     votes = np.minimum(information, counts / (xx + 1e-12))  # no one column decides for all
-    common = np.clip((room + votes @ xy) / (room + votes @ xx), 0, 1)
-    slopes = np.clip((room * common + information * xy) / (room + information * xx), 0, 1.25)
+    common = np.clip((room / max(blur, 1) ** 2 + votes @ xy) / (room + votes @ xx), 0, 1)
+    slopes = np.clip((room * common + information * xy) / (room + information * xx), 0, 1.1)
+    # True estimates vary less than what they estimate. Under strong noise, any hint of more counts.
+    ceiling = np.sqrt(yy / (xx + 1e-30)) * (1 if blur > 0.6 else 1 + 10 / np.maximum(counts, 1))
+    slopes = np.where(counts > (0 if blur > 0.6 else 2), np.minimum(slopes, ceiling), slopes)
     offsets = (1 - slopes) * centre
 
     def residuals() -> Floats:

@@ -57,7 +57,7 @@ class Coordinates:
         ends[:, layout.logs] = layout.logarithms(ends[:, layout.logs])
         self.low, self.high = (ends - self.centres) / self.units
 
-    def encode(self, cells: Floats) -> Floats:
+    def encode(self, cells: Floats, clip: float = CLIP) -> Floats:
         """Records by coordinates, with NaN for gaps."""
         points = cells.take(self.column_of, axis=1).astype(np.float64, copy=False)
         codes = np.fmax(points.take(self._coded, axis=1), -1).astype(np.intp)
@@ -65,7 +65,7 @@ class Coordinates:
             points[:, self._logs] = self.layout.logarithms(points[:, self._logs])
         points -= self._shift
         points /= self._unit
-        np.clip(points, -CLIP, CLIP, out=points)
+        points.clip(-clip, clip, out=points)
         points[:, self._coded] = self._lookup.take(codes + self._stretches)
         return points
 

@@ -157,7 +157,7 @@ def _shrunken_means(sums: Floats, counts: Floats, noise: float, count_noise: flo
     weights = (counts / (variances + 0.003 * counts**2)) ** 2
     excess = (weights * (sums**2 - variances)).sum() - math.sqrt(2 * ((weights * variances) ** 2).sum())
     # Chance is overstated above, most of all once residuals have been fitted, so the evidence is scaled up.
-    spread = np.clip(8 * excess / ((weights * counts**2).sum() + 1e-30), 1e-9 if noise else 0.003, 0.025)
+    spread = np.clip(8 * excess / ((weights * counts**2).sum() + 1e-30), 1e-9, 0.025)
     means: Floats = sums * counts / (counts**2 + count_noise**2 + variances / spread)
     return means
 

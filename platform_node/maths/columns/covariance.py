@@ -36,6 +36,8 @@ def learn(
     rates = np.clip(coordinates.counts / population, 1e-9, 1)
     prior = _clip_variances(coordinates.independent(), 0.02)
     gaussian, doubt = Gaussian(np.zeros(width), prior), 0.0
+    # With few records for their width, chance blurs the covariance as noise does, and is treated alike.
+    crowded = width > 15 and population < 30 * width
     upper = np.triu_indices(width)
     twice = np.where(upper[0] == upper[1], 1, math.sqrt(2))  # keeps the triangle as long as the matrix
 
@@ -57,10 +59,10 @@ def learn(
         step += np.triu(step, 1).T
         # EM moves slowly where a column has many gaps, so it is hurried, unless noise is all there is.
         pace = np.maximum(rates, 0.25) ** -0.5 * rates**2 / (rates**2 + 4 * noise**2)
-        step = _denoise(step, noise / math.sqrt(2)) * np.outer(pace, pace)
+        step = _denoise(step, math.sqrt(noise**2 / 2 + crowded / population)) * np.outer(pace, pace)
         shift *= pace * max(0, 1 - (width + 2) * noise**2 / (shift @ shift + 1e-30))
         shift /= max(1, float(np.linalg.norm(shift)))
-        if number == 1:
+        if number == 1 and not crowded:
             doubt = _doubt(step, population, noise)
         floor = min(0.05 + math.sqrt(width) * noise, 0.7)
         moved = _clip_variances(step + np.eye(width) - np.outer(shift, shift), floor, width + 3)

@@ -25,7 +25,7 @@ from platform_node.maths.private_sum import Budget, Rounds, Sum
 
 ENOUGH = 150_000  # records over all sites, beyond which a sample does as well. More, if noise is strong.
 _CALIBRATION_RECORDS = 10_000
-_CALIBRATION_WORK = 2e9  # multiplications
+_CALIBRATION_WORK = 1e9  # multiplications
 
 
 def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["ColumnModel"]:
@@ -38,7 +38,8 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     # A count that is lost in noise must not be taken for a small one, or it would magnify later noise.
     cells, sampled = sample(cells, rate, key), max(population * rate, 2 * budget.noise(1.0, 0.005))
 
-    scale, spent = yield from measure(layout, cells, budget, 0.1)
+    scaling = 0.1 if sampled > 500 * noise * math.sqrt(len(layout.columns)) else 0.18
+    scale, spent = yield from measure(layout, cells, budget, scaling)
     coordinates = Coordinates(layout, scale)
     clustering = 0.12 if sampled > 3000 * noise else 0.2
     left = 0.995 - spent - clustering
@@ -86,7 +87,8 @@ class ColumnModel:
 
     @property
     def means(self) -> Floats:
-        return self.scale.means[: self.coordinates.layout.width]
+        layout = self.coordinates.layout
+        return np.clip(self.scale.means[: layout.width], layout.low, layout.high)
 
     @property
     def deviations(self) -> Floats:
@@ -105,7 +107,7 @@ class ColumnModel:
             notes.append(
                 "The study has few records for its columns, so estimates are shrunk towards the means."
             )
-        unsure = (self.coordinates.errors > 0.25 * self.coordinates.units) | (
+        unsure = (self.coordinates.errors > 0.15 * self.coordinates.units) | (
             self.scale.counts[: layout.width] < 2
         )
         names = [name for name, at in zip(layout.study.columns, layout.starts, strict=False) if unsure[at]]
@@ -127,9 +129,11 @@ class ColumnModel:
         work = (
             at.width * (at.width + (gaps**2.0).sum() / max(len(cells), 1)) + (np.diff(at.starts) ** 3).sum()
         )
-        points = at.encode(_spaced(cells, max(int(_CALIBRATION_WORK / work), 100)))
+        cells = _spaced(cells, max(int(_CALIBRATION_WORK / work), 100))
         doubt = at.per_feature(1 / np.diag(self.gaussian.precision))
-        return vars(calibrate(at, doubt, self.blur, at.standard(points), *self._hold_out(points)))
+        # The truth is left unclipped, so that a site's own mean comes through even if noise spoilt the scale.
+        actual = at.standard(at.encode(cells, math.inf))
+        return vars(calibrate(at, doubt, self.blur, actual, *self._hold_out(at.encode(cells))))
 
     def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
         at, cells, own = self.coordinates, dense(cells), Calibration(**calibration)

@@ -22,8 +22,8 @@ def describe(
     units = np.sqrt(np.add.reduceat(scale.deviations[:width] ** 2, layout.starts[:-1]))[layout.column_of]
     # Clipping biases rare levels and long tails, so it is only as tight as the noise makes worthwhile.
     noise = budget.noise(math.sqrt(columns), share)
-    looseness = min(max(round(float(sizes.sum()) / (2000 * noise), 1), 1.3), 50) if noise else 1000
-    radius = looseness * math.sqrt(columns)
+    looseness = min(max(round(float(sizes.sum()) / (250 * noise), 1), 1.4), 50) if noise else 1000
+    radius = max(looseness * math.sqrt(columns), 4)
     sums = np.zeros((len(sizes), width + columns))
     for block in blocks(len(cells), width):
         counted = ~np.isnan(cells[block]) & layout.applicable(cells[block])
@@ -36,9 +36,14 @@ def describe(
     # A record adds to one cell: its values clipped to `radius`, and a count for each column.
     sensitivity = math.sqrt(radius**2 + _COUNT**2 * columns)
     total = yield Sum("cluster profiles", sums, sensitivity, share)
+    noise = budget.noise(sensitivity, share)
+    # A cell's size is known better than its counts, and stands in for them where a column has few gaps.
+    rates = np.minimum(scale.counts[layout.starts[:-1]] / sizes.sum(), 1)
+    rates[[bool(column.applies_if) for column in layout.columns]] = 0.5
+    usual, room = np.outer(sizes, rates), np.outer(sizes**2, 0.3 * rates * (1 - rates)) + 1e-6
+    counts = usual + (total[:, width:] / _COUNT - usual) * room / (room + (noise / _COUNT) ** 2)
     # Where a count is lost in noise, its floor shrinks the mean towards the population's.
-    floor = budget.noise(sensitivity, share) + 0.01
-    counts = np.maximum(total[:, width:] / _COUNT, floor)[:, layout.column_of]
+    counts = np.maximum(counts, noise + 0.01)[:, layout.column_of]
     return Profiles(
         means + units * total[:, :width] / counts, counts, layout.low, layout.high, layout.category
     )

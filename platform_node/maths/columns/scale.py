@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
 from platform_node.maths.cells import Floats, Integers
-from platform_node.maths.columns.layout import Layout
+from platform_node.maths.columns.layout import Layout, blocks
 from platform_node.maths.features import scores
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
@@ -25,25 +26,25 @@ class Scale:
 
 
 def measure(layout: Layout, cells: Floats, budget: Budget, share: float) -> Rounds[tuple[Scale, float]]:
-    """The scale, and the share that it took: `share` or so, and under twice that with very loose ranges."""
+    """The scale, and the share that it took: about `share`, and at most 2.2 times that."""
     low, high = (np.r_[end, layout.logarithms(end[layout.logs])] for end in (layout.low, layout.high))
-    values: dict[int, Floats] = {}  # by entry, for numbers and ordinals
+    values: dict[int, Floats] = {}  # by entry, for numbers and ordinals, with gaps
     tallies: dict[int, Integers] = {}  # by column, for booleans and categories
     for position, column in enumerate(layout.columns):
-        seen = cells[:, position].copy()
-        seen = seen[~np.isnan(seen)]
+        own = cells[:, position].copy()
         if column.type in ("boolean", "category"):
-            tallies[position] = np.bincount(seen.astype(np.intp), minlength=len(column.choices))
+            tallies[position] = np.bincount(_seen(own).astype(np.intp), minlength=len(column.choices))
         else:
-            values[layout.starts[position]] = seen if column.range else scores(column)[seen.astype(np.intp)]
-    for at, logarithms in enumerate(layout.logarithms(cells[:, layout.column_of[layout.logs]]).T):
-        values[layout.width + at] = logarithms[~np.isnan(logarithms)]
+            values[layout.starts[position]] = (
+                np.r_[scores(column), np.nan][np.fmax(own, -1).astype(np.intp)] if column.levels else own
+            )
+    values |= enumerate(layout.logarithms(cells[:, layout.column_of[layout.logs]]).T, layout.width)
 
     loose = [at for at in values if at >= layout.width or layout.is_number[at]]
     spent = yield from _zoom(values, np.array(loose, np.intp), low, high, budget, 0.3 * share)
 
     middle, half = (low + high) / 2, (high - low) / 2
-    units = (np.clip((seen - middle[at]) / half[at], -1, 1) for at, seen in values.items())
+    units = (np.clip((_seen(own) - middle[at]) / half[at], -1, 1) for at, own in values.items())
     moments = [[len(unit) / 2, unit.sum(), (2 * unit**2 - 1).sum()] for unit in units]
     # A boolean or category adds 1 to one tally. Any other column adds 1/2, and two terms within [-1, 1].
     sensitivity = math.sqrt(2.25 * len(values) + len(tallies))
@@ -63,15 +64,48 @@ def measure(layout: Layout, cells: Floats, budget: Budget, share: float) -> Roun
     scale.counts[entries] = np.maximum(2 * halves, 0)
     scale.errors[entries] = half[entries] * noise / weight
     rest = total[3 * len(values) :]
-    for position, own in tallies.items():
-        tally, rest = np.split(rest, [len(own)])
+    for position, levels in tallies.items():
+        tally, rest = np.split(rest, [len(levels)])
         span = layout.span(position)
         scale.counts[span] = max(tally.sum(), 0)
         tally = np.maximum(tally, 0.5 * noise + 1e-3)
         scale.means[span] = odds = (tally / tally.sum())[span.start - span.stop :]
         scale.deviations[span] = np.sqrt(odds * (1 - odds))
         scale.errors[span] = noise / tally.sum()
-    return scale, spent + 0.7 * share
+
+    # The relative error of each variance is large where the range is still many deviations wide.
+    doubts = noise / (2 * weight * variance)
+    rough = (doubts > 0.02) & (doubts < 0.9) & np.isin(entries, loose)
+    if rough.any():
+        yield from _refine(scale, values, np.array(entries)[rough], doubts[rough], budget, 0.3 * share)
+    return scale, spent + share * (1 if rough.any() else 0.7)
+
+
+def _refine(
+    scale: Scale, values: dict[int, Floats], entries: Integers, doubts: Floats, budget: Budget, share: float
+) -> Rounds[None]:
+    """Measure these entries again in their own deviations, and weigh the two results by their noise."""
+    means, deviations, counts = scale.means[entries], scale.deviations[entries], scale.counts[entries]
+    # A record's terms are clipped together, which leaves room for any one value 6 deviations out.
+    sensitivity = math.sqrt(36**2 + 12 * len(entries))
+    sums = np.zeros(2 * len(entries))
+    for block in blocks(len(values[entries[0]]), len(entries)):
+        standard = (np.column_stack([values[at][block] for at in entries]) - means) / deviations
+        terms = np.nan_to_num(np.hstack([2 * standard, standard**2 - 1]))
+        sums += (sensitivity / np.maximum(np.linalg.norm(terms, axis=1), sensitivity)) @ terms
+    total = yield Sum("means and variances, again", sums, sensitivity, share)
+    counts = np.maximum(counts, 1)
+    shift, excess = total.reshape(2, -1) / [2 * counts, counts]
+    noise = budget.noise(sensitivity, share) / counts
+    before = scale.errors[entries] / deviations
+    shift *= before**2 / (before**2 + noise**2 / 4)
+    excess = (excess - shift**2) * doubts**2 / (doubts**2 + noise**2)
+    scale.means[entries] = means + deviations * np.clip(shift, -1, 1)
+    scale.deviations[entries] *= np.sqrt(np.maximum(1 + excess, 0.25))
+
+
+def _seen(values: Floats) -> Floats:
+    return values[~np.isnan(values)]
 
 
 def _zoom(
@@ -84,18 +118,13 @@ def _zoom(
             break
         counts = np.zeros((len(loose), _BINS))
         for row, at in zip(counts, loose, strict=True):
-            bins = np.clip((values[at] - low[at]) / (high[at] - low[at]) * _BINS, 0, _BINS - 1)
+            bins = np.clip((_seen(values[at]) - low[at]) / (high[at] - low[at]) * _BINS, 0, _BINS - 1)
             row += np.bincount(bins.astype(np.intp), minlength=_BINS)
         # A record adds 1 to one bin of each histogram.
         sensitivity, part = math.sqrt(len(loose)), share * math.sqrt(len(loose) / at_first)
         total = yield Sum(f"histograms, round {number}", counts, sensitivity, part)
         spent += part
-        noise = budget.noise(sensitivity, part)
-        # Drop the bins at either end that hold nothing but noise, less a margin for thin tails.
-        start, stop = _empty_bins(total, noise), _BINS - _empty_bins(total[:, ::-1], noise)
-        start, stop = np.minimum(start, stop - 1), np.maximum(stop, start + 1)
-        margin = (stop - start) / 2
-        start, stop = np.maximum(start - margin, 0), np.minimum(stop + margin, _BINS)
+        start, stop = np.array([_occupied(row, budget.noise(sensitivity, part)) for row in total]).T
         step = (high - low)[loose] / _BINS
         room = step > 1e-12 * np.maximum(np.abs(low), np.abs(high))[loose]  # before floats run out
         high[loose] -= room * (_BINS - stop) * step
@@ -104,8 +133,20 @@ def _zoom(
     return spent
 
 
-def _empty_bins(counts: Floats, noise: float) -> Integers:
-    """How many leading bins of each histogram stand out from the noise neither alone nor together."""
-    runs = np.cumsum(counts, axis=1) / np.sqrt(np.arange(1, _BINS + 1))
-    first: Integers = (np.maximum(counts, runs) > 3.5 * noise + 0.05).argmax(axis=1)
-    return first
+def _occupied(counts: Floats, noise: float) -> tuple[float, float]:
+    """The stretch of a histogram, in bins, that holds nearly all values."""
+
+    def empty(bins: Floats) -> int:
+        """How many leading bins stand out from the noise neither alone nor together."""
+        runs = np.cumsum(bins) / np.sqrt(np.arange(1, _BINS + 1))
+        return int(np.argmax(np.maximum(bins, runs) > 3.5 * noise + 0.05))
+
+    start, stop = empty(counts), _BINS - empty(counts[::-1])
+    core = counts[start:stop].sum()
+    if stop <= start or core <= 4.5 * noise * math.sqrt(stop - start):
+        return 0, _BINS
+    # The more that may lie outside this core, the wider the margin: enough for a bell curve's tails.
+    outside = max(counts.sum() - core, 0) + noise * math.sqrt(_BINS - stop + start)
+    covered = NormalDist().inv_cdf(0.5 + 0.5 * min(core / (core + outside), 0.95))
+    middle, half = (start + stop) / 2, (stop - start) / 2 * round(4 / covered, 1)
+    return max(middle - half, 0), min(middle + half, _BINS)
