@@ -1,11 +1,20 @@
 """The federation as the operator sees it, in plain data for the command line and the console."""
 
+from functools import lru_cache
 from typing import Any
 
 from coordinator.presence import Presence
 from coordinator.state import Build, Site, State, StudyEntry
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.manifest import show_fingerprint, study_from_json
+from kinhash_protocol.study import Study
+
+_parsed = lru_cache(maxsize=256)(study_from_json)  # the console asks every few seconds
+
+
+def definition(entry: StudyEntry) -> Study:
+    """The study as last added or amended."""
+    return _parsed(entry.study_json)
 
 
 def site_overview(state: State, presence: Presence, site: Site) -> dict[str, Any]:
@@ -28,7 +37,7 @@ def site_overview(state: State, presence: Presence, site: Site) -> dict[str, Any
 def study_overview(state: State, presence: Presence, entry: StudyEntry) -> dict[str, Any]:
     serving, proposed = state.serving(entry.name), state.proposed(entry.name)
     newest = proposed or serving
-    study = newest.manifest.study if newest and not entry.awaits_sites else study_from_json(entry.study_json)
+    study = definition(entry)
     progress = ""
     if entry.awaits_sites:
         progress = "waiting to join: " + ", ".join(site for site in study.sites if not state.member(site))

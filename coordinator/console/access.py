@@ -7,6 +7,7 @@ ends when that operator is removed or gets another password.
 import logging
 import secrets
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from coordinator.registry import Registry
 from coordinator.throttle import Throttle
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, UnavailableError
+from kinhash_protocol.study import Study
 
 log = logging.getLogger(__name__)
 _WAITING_LOGINS = 16
@@ -28,14 +30,32 @@ def _now() -> float:
     return time.time()  # the monotonic clock stands still while a machine sleeps
 
 
+@dataclass(frozen=True)
+class Notice:
+    """Shown once, on the next page. A secret travels in it, so that reloading does not make another."""
+
+    text: str
+    secret: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An amendment that waits for the operator to confirm it."""
+
+    study: Study
+    replaces: int  # the revision that it was compared with
+    key: str = field(default_factory=new_secret)
+
+
 @dataclass
 class Session:
     name: str
-    password_hash: str | None = field(repr=False)  # None for someone who came by a link
+    password_hash: str | None = field(repr=False)  # None for someone who is no named operator
     csrf: str = field(default_factory=new_secret, repr=False)
     started: float = field(default_factory=_now)
     used: float = field(default_factory=_now)
-    notice: str = ""  # shown once, on the next page
+    notice: Notice | None = None
+    draft: Draft | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +83,11 @@ class Access:
         self._by_pair = Throttle(1 / seconds, tries)
         self._by_address = Throttle(6 / seconds, 6 * tries)
         self._by_name = Throttle(6 / seconds, 6 * tries)
+        self._successes: Counter[str] = Counter()  # each one starts the pair's count afresh
         self._waiting = 0
+
+    def session_for(self, name: str) -> Session:
+        return Session(name, self.operators.hashes.get(name))
 
     def new_link(self, maker: Session, enrols: str | None = None) -> str:
         if enrols:
@@ -89,7 +113,7 @@ class Access:
     async def follow(self, secret: str, address: str) -> str:
         maker = self.link(secret, enrolling=False).maker
         del self.links[secret]
-        return await self.open(Session(maker.name, None), f"by a one-time link, from {address}")
+        return await self.open(self.session_for(maker.name), f"by a one-time link, from {address}")
 
     async def enrol(self, secret: str, name: str, password: str, address: str) -> str:
         link = self.link(secret, enrolling=True)
@@ -99,17 +123,17 @@ class Access:
         except Exception:
             self.links[secret] = link  # a password that is too short must not cost the link
             raise
-        return await self.open(Session(name, self.operators.hashes[name]), f"from {address}")
+        return await self.open(self.session_for(name), f"from {address}")
 
     async def log_in(self, typed: str, password: str, address: str) -> str:
         name = plain_name(typed)[:100]
         if not await self.knows(name, password, address):
             raise RefusedError("That name and password do not match.")
-        return await self.open(Session(name, self.operators.hashes[name]), f"from {address}")
+        return await self.open(self.session_for(name), f"from {address}")
 
     async def knows(self, name: str, password: str, address: str) -> bool:
         if self._waiting >= _WAITING_LOGINS or not (
-            self._by_pair.allows(f"{address} {name}")
+            self._by_pair.allows(f"{address} {self._successes[name]} {name}")
             and self._by_address.allows(address)
             and self._by_name.allows(name)
         ):
@@ -119,7 +143,9 @@ class Access:
             right = await self.operators.verify(name, password)
         finally:
             self._waiting -= 1
-        if not right:
+        if right:
+            self._successes[name] += 1
+        else:
             # An unknown name is often a password that was typed in the wrong field.
             who = name if name in self.operators.hashes else "an unknown name"
             log.warning("The console refused a password for %s, from %s", who, address)

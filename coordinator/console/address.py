@@ -21,6 +21,11 @@ class Address:
     def secure(self) -> bool:
         return self.url.startswith("https:")
 
+    @property
+    def origin(self) -> str:
+        """As a browser writes it."""
+        return self.url.removesuffix(":443" if self.secure else ":80")
+
     def answers_to(self, header: str) -> bool:
         """A page elsewhere can point its own name at this machine (DNS rebinding), but cannot send ours."""
         host = _host(header)
@@ -45,7 +50,7 @@ def check(listen: str, public_url: str | None, *, tls: bool) -> None:
 def find(listen: str, port: int, public_url: str | None, certificate: Path | None) -> Address:
     names = _certified(certificate) if certificate else []
     if public_url:
-        url = public_url.rstrip("/")
+        url = public_url.rstrip("/").lower()
         return Address(url, (*names, _host(url.partition("://")[2])))
     host = split_address(listen)[0].lower()
     if certificate and host not in names:  # a browser takes no other name

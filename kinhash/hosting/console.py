@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.console import address
-from coordinator.console.access import Access, Session
+from coordinator.console.access import Access
 from coordinator.coordinator import Coordinator
 from kinhash_protocol.errors import StudyError, UnavailableError
 
@@ -38,7 +38,7 @@ class Console:
 
     async def link(self, by: str, enrol_first: bool = False) -> str:
         """A link that logs `by` in or, with `enrol_first` and no operators yet, makes the first one."""
-        url, maker = await self.start(), Session(by, None)
+        url, maker = await self.start(), self._access.session_for(by)
         if enrol_first and not self._access.operators.hashes:
             return f"{url}/enrol/{self._access.new_link(maker, enrols='')}"
         return f"{url}/link/{self._access.new_link(maker)}"

@@ -1,0 +1,48 @@
+"""Routed queries: how many, how quick, and which sites did not answer."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from coordinator.console import charts
+from coordinator.console.visit import Operator
+from coordinator.traffic import Minute, Traffic
+
+router = APIRouter()
+_TIMED = 1_000
+_LISTED = 15
+
+
+def summary(traffic: Traffic, minutes: Sequence[Minute]) -> dict[str, Any]:
+    since = 60 * minutes[0].number
+    timed = sorted(query.seconds for query in islice(reversed(traffic.recent), _TIMED) if query.at >= since)
+    return {
+        "queries": sum(minute.queries for minute in minutes),
+        "incomplete": sum(minute.incomplete for minute in minutes),
+        "timed": len(timed),
+        "median": charts.percentile(timed, 0.5),
+        "slow": charts.percentile(timed, 0.95),
+    }
+
+
+@router.get("/traffic")
+async def traffic_page(visit: Operator) -> Response:
+    traffic = visit.coordinator.traffic
+    minutes = traffic.last_hour()
+    asked: Counter[str] = Counter()
+    missed: Counter[str] = Counter()
+    for (_, site, _), count in traffic.queries.items():
+        asked[site] += count
+    for (_, site), count in traffic.absences.items():
+        missed[site] += count
+    return visit.render(
+        "traffic",
+        traffic=summary(traffic, minutes),
+        queries=charts.queries_chart(minutes),
+        latency=charts.latency_chart(minutes),
+        sites=[(site, asked[site], missed[site]) for site in sorted(asked | missed)],
+        latest=list(islice(reversed(traffic.recent), _LISTED)),
+    )

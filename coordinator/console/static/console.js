@@ -1,0 +1,102 @@
+// Every page works without this script. It adds live updates, copying, and an early check of a file's size.
+
+const PAUSE_MS = 2000;
+const PATIENCE_MS = 10000;
+
+// Changes only what differs, so focus, selection and scrolling stay. An element with an id is never
+// reused for another: a focused "Revoke" link must not come to mean a different site.
+function morph(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return;
+  if (shown.nodeType !== Node.ELEMENT_NODE) {
+    shown.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  }
+  const wanted = new Set([...fresh.children].map((child) => child.id));
+  for (const child of [...shown.children]) if (child.id && !wanted.has(child.id)) child.remove();
+  let at = shown.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const same = child.id ? [...shown.children].find((each) => each.id === child.id) : undefined;
+    // Spare text is dropped to reach it, since moving an element would take its focus away.
+    while (same && at && at !== same && !at.id) {
+      const spare = at;
+      at = at.nextSibling;
+      spare.remove();
+    }
+    if (at && at.nodeName === child.nodeName && at.id === child.id) {
+      morph(at, child);
+      at = at.nextSibling;
+    } else {
+      same?.remove();
+      shown.insertBefore(child, at);
+    }
+  }
+  while (at) {
+    const spare = at;
+    at = at.nextSibling;
+    spare.remove();
+  }
+}
+
+function keepLive(regions, indicator) {
+  const [label, button] = indicator.children;
+  let paused = false;
+
+  function show(state, text) {
+    indicator.dataset.state = state;
+    if (label.textContent !== text) label.textContent = text;
+  }
+
+  async function update() {
+    const options = { headers: { "Kinhash-Poll": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) };
+    const response = await fetch(location.href, options);
+    if (response.status === 401) return location.assign(`/login?next=${encodeURIComponent(location.pathname)}`);
+    if (!response.ok) throw new Error(response.statusText);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (paused) return;
+    for (const region of regions) morph(region, page.getElementById(region.id));
+    show("live", "Live");
+  }
+
+  async function tick() {
+    if (!paused && !document.hidden) await update().catch(() => show("lost", "Out of date: reconnecting"));
+    setTimeout(tick, PAUSE_MS);
+  }
+
+  button.addEventListener("click", () => {
+    paused = !paused;
+    button.textContent = paused ? "Resume" : "Pause";
+    button.ariaLabel = `${button.textContent} updates`;
+    show(paused ? "paused" : "live", paused ? "Paused" : "Live");
+  });
+  indicator.hidden = false;
+  setTimeout(tick, PAUSE_MS);
+}
+
+const regions = document.querySelectorAll("[data-live]");
+if (regions.length) keepLive(regions, document.getElementById("live"));
+
+for (const button of document.querySelectorAll("[data-copy]")) {
+  button.addEventListener("click", async () => {
+    const source = document.getElementById(button.dataset.copy);
+    source.select();
+    await navigator.clipboard.writeText(source.value);
+    button.textContent = "Copied";
+  });
+}
+
+// A patient export that was picked by mistake must not leave this machine.
+for (const input of document.querySelectorAll("[data-most-bytes]")) {
+  input.addEventListener("change", () => {
+    const [file] = input.files;
+    const most = Number(input.dataset.mostBytes);
+    let problem = "";
+    if (file && !/\.toml(\.txt)?$/i.test(file.name)) problem = "Choose a study file, whose name ends in .toml.";
+    else if (file?.size > most) problem = `A study file holds at most ${most.toLocaleString("en")} bytes.`;
+    input.setCustomValidity(problem);
+    input.reportValidity();
+  });
+}
