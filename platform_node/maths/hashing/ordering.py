@@ -23,7 +23,7 @@ def kd_order(
         points[start : start + BLOCK] = locate(cells[start : start + BLOCK])
     # A few records stand in twice, so that the branches of a level are equal and split in one call.
     levels = ((count - 1) // _LEAF).bit_length()
-    rows = np.resize(shuffled, -(-count >> levels) << levels)
+    rows: Integers = np.resize(shuffled, -(-count >> levels) << levels)
     for level in range(levels):
         rows = rows.reshape(1 << level, -1)
         size = rows.shape[1]
