@@ -1,0 +1,168 @@
+"""The methods that the papers' experiments compare. Each estimates the same hidden cells."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+import kinhash
+from benchmarks.datasets import split
+from kinhash.evaluation.hiding import Hidden, hide
+from kinhash.evaluation.scoring import means
+from kinhash.site import Site
+from kinhash.stewarding import Export
+from kinhash_protocol.study import Study
+from platform_node.maths.cells import Floats, Integers
+from platform_node.maths.features import Features
+from platform_node.maths.groups import SimSetMeans
+from platform_node.maths.hashing.paper import PaperScheme
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What every method sees, and the hidden cells that it is scored on. A record's id is its row."""
+
+    study: Study
+    features: Features
+    hidden: Hidden
+
+    @classmethod
+    def of(
+        cls, study: Study, table: pd.DataFrame, people: float, items: float, asked: int, scored: int
+    ) -> "Trial":
+        """Keep random shares of the people and items, and score at most `scored` cells of `asked` people.
+
+        A smaller share is part of a larger one, so as people are added the same cells are scored.
+        """
+        names = _share(np.array(list(study.variables)), items).tolist()
+        study = study.changed(items=study.as_mapping()["items"] | {"names": names})
+        kept = table[table[study.items.item].astype(str).isin(names)]
+        cells = Export.read(study, kept).report.checked().cells
+        features = Features(study)
+        hidden = hide(features, cells[_share(np.arange(len(cells)), people)])
+        sample = np.random.default_rng(2).permutation(np.flatnonzero(hidden.rows < asked))[:scored]
+        return cls(study, features, hidden.only(np.sort(sample)))
+
+    @property
+    def asked(self) -> Integers:
+        return np.unique(self.hidden.rows)
+
+    @property
+    def actual(self) -> Floats:
+        return self.features.encode_dense(self.hidden.values)
+
+    @property
+    def item_means(self) -> Floats:
+        """For each scored cell."""
+        return means(self.features, self.hidden.shown)[self.hidden.columns]
+
+    def table(self) -> pd.DataFrame:
+        """The shown cells as rows of (id, item, value)."""
+        shown, items = self.features.encode(self.hidden.shown), self.study.items
+        names = np.array(list(self.study.variables), object)
+        return pd.DataFrame(
+            {self.study.id: shown.rows, items.item: names[shown.items], items.value: shown.values}
+        )
+
+    def sites(self) -> dict[str, pd.DataFrame]:
+        return split(self.study, self.table())
+
+    def in_paper_scheme(self, bits: int, tables: int, normalise: bool) -> "Trial":
+        hashing = {"scheme": "paper", "bits": bits, "tables": tables, "normalise": normalise}
+        privacy = {"min_group": 1, "queries_per_day": 2 * len(self.asked)}
+        return replace(self, study=self.study.changed(hashing=hashing, privacy=privacy))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    estimates: Floats  # NaN where the method has none
+    seconds: dict[str, float]  # CPU time of each stage, over all threads
+    sim_sizes: Integers | None = None  # for each person asked about
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = time.process_time()
+
+    def lap(self, stage: str) -> None:
+        now = time.process_time()
+        self.seconds[stage], self._last = now - self._last, now
+
+
+def federated(trial: Trial) -> Outcome:
+    """The paper scheme as hospitals run it: four nodes and a coordinator, which agree on fresh planes."""
+    data = trial.sites()
+    watch = Stopwatch()
+    with kinhash.simulate(trial.study, data) as federation:
+        watch.lap("build")
+        return routed(trial, federation, data, watch)
+
+
+def routed(
+    trial: Trial, sites: Mapping[str, Site], data: Mapping[str, pd.DataFrame], watch: Stopwatch
+) -> Outcome:
+    """One `predict` and one `similar` for each person, asked at their own site."""
+    hidden, names = trial.hidden, np.array(list(trial.study.variables))
+    site_of = {row: sites[name] for name, table in data.items() for row in table[trial.study.id].unique()}
+    answers = [site_of[row].predict(row, names[hidden.columns[hidden.rows == row]]) for row in trial.asked]
+    watch.lap("predict")
+    sim_sets = [site_of[row].similar(row, all=True) for row in trial.asked]
+    watch.lap("search")
+    if any(result.attrs["missing_sites"] for result in answers + sim_sets):
+        raise SystemExit("A site did not answer, so the figures would be wrong. Run again with less load.")
+    estimates = np.concatenate([answer["neighbour_mean"] for answer in answers])
+    return Outcome(estimates, watch.seconds, np.array([len(matches) for matches in sim_sets]))
+
+
+def direct(trial: Trial, key: bytes) -> Outcome:
+    """The same arithmetic on all records at once, without the network. `key` sets the planes."""
+    hidden, asked = trial.hidden, trial.asked
+    watch = Stopwatch()
+    hashed = PaperScheme(trial.study, key).hash(hidden.shown)
+    sim_sets = SimSetMeans(hashed, trial.features, hidden.shown)
+    watch.lap("build")
+    estimates = sim_sets.estimate(asked)[np.searchsorted(asked, hidden.rows), hidden.columns]
+    watch.lap("predict")
+    buckets = np.repeat(np.arange(len(hashed.counts)), hashed.counts)
+    membership = csr_array((np.ones(len(buckets), bool), (hashed.rows, buckets)))
+    return Outcome(estimates, watch.seconds, (membership[asked] @ membership.T).sum(axis=1) - 1)
+
+
+def tuned(trial: Trial, **privacy: object) -> Outcome:
+    """The default scheme's `fill` at four sites. It estimates every gap, so only its build is timed."""
+    data, hidden = trial.sites(), trial.hidden
+    estimates = np.full(len(hidden.rows), np.nan)
+    watch = Stopwatch()
+    with kinhash.simulate(trial.study.changed(privacy=privacy), data) as federation:
+        watch.lap("build")
+        for site in federation.values():
+            filled = site.fill(rounded=False)
+            rows = filled.index.get_indexer(hidden.rows.astype(str))
+            own = rows >= 0
+            estimates[own] = filled.to_numpy()[rows[own], hidden.columns[own]]
+    return Outcome(estimates, watch.seconds)
+
+
+def pearson(trial: Trial, *, user_based: bool) -> Outcome:
+    """UPCC or IPCC on the pooled cells: the 40 best-correlated neighbours' offsets from their means."""
+    from surprise import Dataset, KNNWithMeans, Reader  # only here: the other methods need no extra
+
+    table, names = trial.table(), list(trial.study.variables)
+    reader = Reader(rating_scale=(trial.features.low[0], trial.features.high[0]))
+    watch = Stopwatch()
+    model = KNNWithMeans(sim_options={"name": "pearson", "user_based": user_based}, verbose=False)
+    model.fit(Dataset.load_from_df(table, reader).build_full_trainset())
+    watch.lap("build")
+    cells = zip(trial.hidden.rows.tolist(), trial.hidden.columns.tolist(), strict=True)
+    answers = [model.predict(row, names[column]) for row, column in cells]
+    watch.lap("predict")
+    estimates = [answer.est if answer.details.get("actual_k") else np.nan for answer in answers]
+    return Outcome(np.array(estimates), watch.seconds)
+
+
+def _share(values: np.ndarray, share: float) -> np.ndarray:
+    return np.random.default_rng(1).permutation(values)[: round(share * len(values))]
