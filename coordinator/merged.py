@@ -54,8 +54,10 @@ class MergedTables:
             np.argsort(-self.sizes[first].astype(np.int64), kind="stable")[: limits.CLUSTERS]
         ]
 
-    def candidates(self, tokens: NDArray[np.uint64], most: int | None) -> dict[str, NDArray[Any]]:
-        """Each site's ranges of record ids in these buckets, taken in order until there are `most` rows."""
+    def candidates(
+        self, tokens: NDArray[np.uint64], most: int | None
+    ) -> tuple[dict[str, NDArray[Any]], bool]:
+        """Each site's ranges of record ids in these buckets, and whether `most` rows cut them short."""
         buckets = np.empty(0, np.intp)
         if len(self._tokens):
             buckets = np.minimum(np.searchsorted(self._tokens, tokens), len(self._tokens) - 1)
@@ -71,7 +73,8 @@ class MergedTables:
             last = ranges["count"][-int(widths[-1]) :]
             size = int(self.sizes[buckets[-1]])
             last[:] = -(-last.astype(np.int64) * (size - excess) // size)
-        return {site: ranges[owners == number] for number, site in enumerate(self.sites)}
+        capped = most is not None and len(reached) > 0 and int(reached[-1]) > most
+        return {site: ranges[owners == number] for number, site in enumerate(self.sites)}, capped
 
     def largest_buckets(self, k: int, smallest: int) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
         """The first table's k largest buckets as runs, and each site's one range in each."""

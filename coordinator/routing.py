@@ -88,7 +88,8 @@ def _candidates(build: Build, ask: pb.Ask, result: pb.Result) -> dict[str, NDArr
     ):
         # A Sim set is whole or it is wrong, so the paper scheme has no cap on candidates.
         tokens = unpack(WORD, ask.tokens, most=study.hashing.table_count if paper else limits.PROBES)
-        return build.merged.candidates(tokens, None if paper else study.hashing.candidates)
+        ranges, result.capped = build.merged.candidates(tokens, None if paper else study.hashing.candidates)
+        return ranges
     raise RefusedError("This study does not take that kind of query.")
 
 

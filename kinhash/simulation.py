@@ -58,6 +58,9 @@ class Federation(Mapping[str, Site]):
 
     def __init__(self, names: list[str], home: str | Path | None = None, *, processes: bool = False) -> None:
         self._sites: dict[str, Site] = {}
+        self.parties: dict[
+            str, Any
+        ] = {}  # for benchmarks: each live object or, with `processes`, its process
         self._by = user_name()
         with ExitStack() as stack:
             if home is None:
@@ -136,26 +139,22 @@ class Federation(Mapping[str, Site]):
         if not hub.database.exists():
             coordinator.init(hub, _ANY_PORT, None, self._by)
         if processes:
-            wait_until_running(hub, stack.enter_context(spawned(hub, "--console", _ANY_PORT)))
+            self.parties["coordinator"] = stack.enter_context(spawned(hub, "--console", _ANY_PORT))
+            wait_until_running(hub, self.parties["coordinator"])
         else:
-            stack.enter_context(coordinator.serving(hub, coordinator.Options()))
+            self.parties["coordinator"] = stack.enter_context(coordinator.serving(hub, coordinator.Options()))
         status = self.coordinator.call("status")
         joined = {site["site"] for site in status["sites"] if site["state"] in ("online", "offline")}
-        started = []
         for name, client in self.nodes.items():
             if name not in joined:
                 node.join(client.home, self.coordinator.call("invite", site=name, by=self._by), self._by)
-            if processes:
-                started.append(
-                    (
-                        client.home,
-                        stack.enter_context(spawned(client.home, "--coordinator", status["address"])),
-                    )
-                )
-            else:
-                stack.enter_context(node.serving(client.home, {"address": status["address"]}))
-        for home, process in started:
-            wait_until_running(home, process)
+            self.parties[name] = stack.enter_context(
+                spawned(client.home, "--coordinator", status["address"])
+                if processes
+                else node.serving(client.home, {"address": status["address"]})
+            )
+        for name, client in self.nodes.items() if processes else ():
+            wait_until_running(client.home, self.parties[name])
 
 
 class _NoSuchSiteError(NotFoundError, KeyError):

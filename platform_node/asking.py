@@ -17,7 +17,7 @@ from kinhash_protocol.v1 import query_pb2 as pb
 from kinhash_protocol.v1.service_pb2 import Call
 from platform_node.answers import reference
 from platform_node.build import Ready, Site
-from platform_node.maths.cells import Cells, Floats
+from platform_node.maths.cells import Cells, Floats, Integers
 
 _REASONS = {
     pb.ABSENCE_OFFLINE: "it is offline",
@@ -67,30 +67,44 @@ class Asker:
     def __init__(self, site: Site, own_records: dict[bytes, str]) -> None:
         self._site, self._own_records = site, own_records
         self._room = asyncio.Semaphore(limits.QUERIES_IN_FLIGHT // 2)
+        self._outgrown: set[bytes] = set()  # builds that refreshes have taken past `candidates` records
 
     async def ask(
         self, ready: Ready, kind: pb.Kind.ValueType, k: int, record: Cells | None, own: str | None, by: str
     ) -> Replies:
         """`own` is the id of the record asked about, if it is this site's; it never leaves the node."""
         tokens, sketch = ready.shared.scheme.query(record) if record is not None else (np.empty(0, WORD), b"")
-        ask = pb.Ask(fingerprint=ready.manifest.fingerprint, kind=kind, k=k, tokens=pack(WORD, tokens))
-        query = pb.Query(kind=kind, k=k, sketch=sketch).SerializeToString()
+        fingerprint = ready.manifest.fingerprint
+        query = pb.Query(kind=kind, k=k, sketch=sketch)
         async with self._room:
-            last_start = time.monotonic() + 2 * limits.REDIAL_SECONDS
-            for _ in range(_TRIES - 1):
-                # A site answers a query id once, so after a cut the query is asked anew.
-                try:
-                    replies = await self._once(ready, ask, query, own, by)
-                    cut = any(
-                        outcome.absence == pb.ABSENCE_INTERRUPTED for outcome in replies.result.outcomes
-                    )
-                    if not cut or time.monotonic() > last_start:
-                        return replies
-                except UnavailableError:
-                    if time.monotonic() > last_start:
-                        raise
-                await asyncio.sleep(0.05)
-            return await self._once(ready, ask, query, own, by)
+            if ready.shared.scheme.exhaustive and fingerprint not in self._outgrown:
+                # While everyone is a candidate, the coordinator need not see which buckets are nearest.
+                replies = await self._persist(ready, query, np.sort(tokens), own, by)
+                if not replies.result.capped:
+                    return replies
+                self._outgrown.add(fingerprint)
+            return await self._persist(ready, query, tokens, own, by)
+
+    async def _persist(
+        self, ready: Ready, query: pb.Query, tokens: Integers, own: str | None, by: str
+    ) -> Replies:
+        """A site answers a query id once, so after a cut the query is asked anew."""
+        ask = pb.Ask(
+            fingerprint=ready.manifest.fingerprint, kind=query.kind, k=query.k, tokens=pack(WORD, tokens)
+        )
+        content = query.SerializeToString()
+        last_start = time.monotonic() + 2 * limits.REDIAL_SECONDS
+        for _ in range(_TRIES - 1):
+            try:
+                replies = await self._once(ready, ask, content, own, by)
+                cut = any(outcome.absence == pb.ABSENCE_INTERRUPTED for outcome in replies.result.outcomes)
+                if not cut or time.monotonic() > last_start:
+                    return replies
+            except UnavailableError:
+                if time.monotonic() > last_start:
+                    raise
+            await asyncio.sleep(0.05)
+        return await self._once(ready, ask, content, own, by)
 
     async def _once(self, ready: Ready, ask: pb.Ask, query: bytes, own: str | None, by: str) -> Replies:
         site, manifest = self._site, ready.manifest

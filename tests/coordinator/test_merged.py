@@ -23,7 +23,7 @@ def record_ids(sizes, tokens):
 
 def found(sites, tokens, most):
     merged = MergedTables({site: runs(sizes) for site, sizes in sites.items()}, 1)
-    candidates = merged.candidates(np.array(tokens, np.uint64), most)
+    candidates, _ = merged.candidates(np.array(tokens, np.uint64), most)
     return {site: spread(ranges["first"], ranges["count"]).tolist() for site, ranges in candidates.items()}
 
 

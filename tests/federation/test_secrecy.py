@@ -104,3 +104,20 @@ def test_no_record_id_links_two_tables_or_two_uploads(network):
     assert (first == np.arange(2_000)).mean() < 0.005
     network.site("north").refresh(people)
     assert (places() == first).mean() < 0.25  # a record alone in its bucket has nowhere else to be
+
+
+def test_while_everyone_is_a_candidate_the_tokens_say_nothing_about_the_patient(wire, network):
+    people = make_people("north", 400, gaps=0)
+    network.build(make_study(["north"], hashing={"candidates": 300}), {"north": people.head(100)})
+    north = network.site("north")
+
+    def ask_about(rows):
+        wire.clear()
+        twins = [north.similar(people.iloc[row], k=1)["reference"][0] for row in rows]
+        assert list(map(north.resolve, twins)) == people["id"][rows].tolist()
+        frames = [frame for message in list(wire) for frame in ConnectRequest.FromString(message).frames]
+        return {frame.call.ask.tokens for frame in frames if frame.call.HasField("ask")}
+
+    assert len(ask_about(range(10))) == 1
+    north.refresh(people)  # now the nearest buckets must come first
+    assert len(ask_about(range(370, 400))) > 10

@@ -104,3 +104,13 @@ def recall(points, queries=40, **hashing):
         rows, _ = sites.search(points[row : row + 1], 10, row)
         hits += np.sum(squares[rows] <= 1.02**2 * np.partition(squares, 10)[10] + 1e-9)
     return hits / (10 * queries)
+
+
+def comparable(hashed):
+    """A site's arrays, less the order within each bucket, which is random."""
+    buckets = np.repeat(np.arange(len(hashed.counts)), hashed.counts)
+    return hashed.arrays() | {"rows": hashed.rows[np.lexsort((hashed.rows, buckets))]}
+
+
+def same(first, second):
+    return all(np.array_equal(comparable(first)[name], array) for name, array in comparable(second).items())

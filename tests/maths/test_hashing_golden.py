@@ -9,11 +9,11 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from platform_node.maths.hashing.index import Indexer
 from platform_node.maths.hashing.scheme import scheme_for
 from platform_node.maths.randomness import Stream, subkey
-from tests.maths.searching import KEY, MIXED, study_of, tuned
+from tests.maths.searching import KEY, MIXED, comparable, study_of, tuned
 
 
 def digest(hashed):
-    arrays = (array.astype(array.dtype.newbyteorder("<")) for array in hashed.arrays().values())
+    arrays = (array.astype(array.dtype.newbyteorder("<")) for array in comparable(hashed).values())
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
 
 
@@ -30,10 +30,10 @@ def test_a_token_is_the_start_of_one_aes_block():
 @pytest.mark.parametrize(
     ("population", "dimensions", "expected"),
     [
-        (900, 14, "9ce2d446fa85a683"),
-        (70_000, 2, "f03071341097dedb"),
-        (1e6, 24, "ee1da6f0c29f7ae2"),
-        (1e7, 64, "3c0454697f488d2a"),
+        (900, 14, "ed53697e8c0045ad"),
+        (70_000, 2, "e43623a10ccf90c5"),
+        (1e6, 24, "cc11a1768f37f679"),
+        (1e7, 64, "5bd12cf9478309ea"),
     ],
 )
 def test_the_tuned_scheme(population, dimensions, expected):
@@ -41,7 +41,7 @@ def test_the_tuned_scheme(population, dimensions, expected):
     assert digest(tuned(population, dimensions).hash(points)) == expected
 
 
-@pytest.mark.parametrize(("normalise", "expected"), [(True, "29443d82551dc384"), (False, "01e2c7681d0e1d5f")])
+@pytest.mark.parametrize(("normalise", "expected"), [(True, "af1d1ee6e9fe11a4"), (False, "ca12883d01984f45")])
 def test_the_paper_scheme(normalise, expected):
     cells = Stream(KEY, "golden").uniform(600, 7) * [72, 10, 4, 3, 3, 2, 1] + [18, -5, 0, 0, 0, 0, 0]
     cells[:, 2:6] //= 1

@@ -6,7 +6,7 @@ from platform_node.maths.features import Features
 from platform_node.maths.groups import SimSetMeans
 from platform_node.maths.hashing.scheme import scheme_for
 from tests import papers_reference as papers
-from tests.maths.searching import KEY, MIXED, Sites, items_study, mixed_cells, ratings, study_of
+from tests.maths.searching import KEY, MIXED, Sites, items_study, mixed_cells, ratings, same, study_of
 
 CASES = {
     "normalised": lambda: (study_of(MIXED, scheme="paper"), mixed_cells(150)),
@@ -97,5 +97,5 @@ def test_no_records_work(case):
 def test_a_column_of_weight_0_changes_neither_tables_nor_order():
     scheme, cells = scheme_for(study_of(MIXED, scheme="paper"), KEY, None), mixed_cells(500)
     changed = np.column_stack([cells[:, :-1], mixed_cells(500, seed=1)[:, -1]])
-    assert np.array_equal(scheme.hash(cells).rows, scheme.hash(changed).rows)
+    assert same(scheme.hash(cells), scheme.hash(changed))
     assert np.array_equal(scheme.order(cells), scheme.order(changed))

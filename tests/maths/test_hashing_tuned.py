@@ -9,17 +9,13 @@ from platform_node.maths.hashing.directions import UNIT, frames
 from platform_node.maths.hashing.index import Hashed
 from platform_node.maths.hashing.scheme import scheme_for
 from platform_node.maths.randomness import Stream
-from tests.maths.searching import KEY, PlainModel, Sites, items_study, ratings, recall, tuned
+from tests.maths.searching import KEY, PlainModel, Sites, items_study, ratings, recall, same, tuned
 
 needs_data = pytest.mark.skipif(not datasets.FOLDER.exists(), reason="the public data is absent")
 
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape)
-
-
-def same(first, second):
-    return all(np.array_equal(first.arrays()[name], array) for name, array in second.arrays().items())
 
 
 SHAPES = {

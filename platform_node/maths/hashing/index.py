@@ -1,5 +1,6 @@
 """A site's hash tables, and the tokens that stand for their buckets."""
 
+import secrets
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -61,9 +62,10 @@ class Indexer:
         blocks[:, 0], blocks[:, 1] = tables, buckets
         return np.frombuffer(self._cipher.encryptor().update(blocks.tobytes()), "<u8")[::2].copy()
 
-    def shuffle(self, count: int) -> Integers:
+    def shuffle(self, count: int, *, fresh: bool = False) -> Integers:
         """A keyed order of rows, so that nothing depends on how a site's file happens to be sorted."""
-        return _sorting(Stream(self._key, "hashing/shuffle").words(count) >> np.uint64(32))
+        key = secrets.token_bytes(32) if fresh else self._key
+        return _sorting(Stream(key, "hashing/shuffle").words(count) >> np.uint64(32))
 
     def index(
         self, buckets: Integers, listed: NDArray[np.bool_], sketches: NDArray[np.uint64], crowded: int = 0
@@ -73,7 +75,7 @@ class Indexer:
         The first `crowded` tables put all their small buckets in one that nobody probes. A bucket for
         nearly every record would multiply the upload and the coordinator's memory.
         """
-        shuffled = self.shuffle(len(listed)).astype(np.uint32)
+        shuffled = self.shuffle(len(listed), fresh=True).astype(np.uint32)  # new ids in each upload
         shuffled = shuffled[listed[shuffled]]
         rows = np.empty((len(buckets), len(shuffled)), np.uint32)
         tokens, counts = [], []

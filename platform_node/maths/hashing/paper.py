@@ -20,6 +20,8 @@ _DOUBT = 1e-10
 
 
 class PaperScheme:
+    exhaustive = False
+
     def __init__(self, study: Study, key: bytes) -> None:
         self.tables = study.hashing.table_count
         self.bits = study.hashing.bits or 15

@@ -20,6 +20,10 @@ class Scheme(Protocol):
     @property
     def bits(self) -> int: ...
 
+    @property
+    def exhaustive(self) -> bool:
+        """Whether every query has the same tokens, which cover everyone, and differs only in their order."""
+
     def hash(self, cells: Cells) -> Hashed:
         """A site's tables and sketches."""
 

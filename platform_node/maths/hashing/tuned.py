@@ -48,7 +48,8 @@ class TunedScheme:
             if count := span.stop - span.start:
                 planes = PlaneTables(Stream(key, label), count, bits, dimensions, probes, tuning.width / 12)
                 self._tiers.append((span, planes))
-        self._probed = self._tiers[-1:] if tuning.everyone else self._tiers
+        self.exhaustive = tuning.everyone and self.tables > 1
+        self._probed = self._tiers[-1:] if self.exhaustive else self._tiers
 
     def hash(self, cells: Cells) -> Hashed:
         buckets = np.empty((self.tables, len(cells)), bucket_type(max(self.bits, STRIPE_BITS)))
