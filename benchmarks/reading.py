@@ -57,7 +57,9 @@ def timed(work: Callable[..., object], *arguments: object, **options: object) ->
 
 def compare(name: str, study: Study, path: Path, **dialect: str) -> None:
     ours, theirs = timed(read_records, study, path), timed(pd.read_csv, path, **dialect)
-    cells = [f"{ours[clock]:.2f} / {theirs[clock]:.2f} = {ours[clock] / theirs[clock]:.2f}" for clock in (0, 1)]
+    cells = [
+        f"{ours[clock]:.2f} / {theirs[clock]:.2f} = {ours[clock] / theirs[clock]:.2f}" for clock in (0, 1)
+    ]
     print(f"{name:<32}{cells[0]:<26}{cells[1]}", flush=True)
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -59,26 +60,14 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def _values(column: Any) -> Values:
-    try:
-        values = pa.array(column, from_pandas=True)
-        if pa.types.is_dictionary(values.type):
-            values = values.cast(values.type.value_type)
-        if not pa.types.is_nested(values.type) and not any(
-            isinstance(value, bool) for value in (column if _mixed(column, values) else ())
-        ):
-            return values
-    except (pa.ArrowException, OverflowError):
-        pass
-    # Mixed types, as when one column holds predictions for numbers and for categories.
-    gaps = pd.isna(column)
-    return pa.array(
-        [None if gap else _spelt(value) for value, gap in zip(column, gaps, strict=True)], pa.string()
-    )
-
-
-def _mixed(column: Any, values: Values) -> bool:
-    """pyarrow turns True into 1.0 if it comes after a float."""
-    return bool(column.dtype == object and pa.types.is_floating(values.type))
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    # A column can mix types, as predictions for numbers and for categories do. pyarrow would make True 1.0.
+    if pd.api.types.infer_dtype(column) not in ("mixed", "mixed-integer"):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(column, from_pandas=True)
+    cells = zip(column, pd.isna(column), strict=True)
+    return pa.array([None if gap else _spelt(value) for value, gap in cells], pa.string())
 
 
 def _spelt(value: object) -> str:
@@ -131,7 +120,7 @@ def _write_sheet(table: Any, file: IO[bytes], folder: str) -> None:
         sheet.freeze_panes(1, 0)
         for place, name in enumerate(table.column_names):
             sheet.set_column(place, place, min(max(len(name) + 2, 12), 40))
-            sheet.write_string(0, place, name)
+            _write_words(sheet, 0, place, name)
         batches = table.to_batches(_BATCH_CELLS // max(table.num_columns, 1) + 1)
         rows = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
         for number, row in enumerate(rows, 1):
@@ -140,5 +129,13 @@ def _write_sheet(table: Any, file: IO[bytes], folder: str) -> None:
                     sheet.write_boolean(number, place, value)
                 elif isinstance(value, int | float) and math.isfinite(value) and abs(value) < 1e15:
                     sheet.write_number(number, place, value)
-                elif value is not None:  # a text cell is never run, and keeps every digit
-                    sheet.write_string(number, place, str(value))
+                elif value is not None:
+                    _write_words(sheet, number, place, str(value))
+
+
+def _write_words(sheet: Any, row: int, place: int, text: str) -> None:
+    """A text cell is never run, and keeps every digit."""
+    if text.startswith("<r>"):  # XlsxWriter would copy this into the sheet as XML
+        sheet.write_rich_string(row, place, text[0], text[1], text[2:])
+    else:
+        sheet.write_string(row, place, text)

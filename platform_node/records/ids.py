@@ -42,10 +42,17 @@ def id_texts(field: Field, guarded: bool = False) -> Values:
             values = values.cast(pa.int64())
     if not is_text(values):
         values = values.cast(pa.string()) if pa.types.is_integer(values.type) else texts(values.to_pylist())
-    values = pc.utf8_trim(values, _SPACES)
-    if guarded and to_mask(pc.match_substring(values, "'")).any():
+    if guarded and _holds(
+        values, b'"'
+    ):  # ="007" keeps its zeros in Excel; a quote after a space is still one
+        values = pc.replace_substring_regex(values, r'^(?:=| +)"([^"]*)" *$', r"\1")
+    if guarded and _holds(values, b"'"):
         values = pc.replace_substring_regex(values, GUARDED_FORMULA, r"\1\2")
-    return values
+    return pc.utf8_trim(values, _SPACES)
+
+
+def _holds(values: Values, letter: bytes) -> bool:
+    return any(letter in bytes(part.buffers()[2] or b"") for part in getattr(values, "chunks", [values]))
 
 
 def index_ids(field: Field, guarded: bool, problems: list[Finding]) -> tuple[NDArray[np.bytes_], Integers]:

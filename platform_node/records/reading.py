@@ -19,7 +19,7 @@ from platform_node.records.notation import notation_of
 from platform_node.records.report import Coverage, Finding, Report
 from platform_node.records.sources.opening import describe, find_mapping, open_table
 from platform_node.records.sources.redcap import event_columns
-from platform_node.records.spelling import Notation, key_of, listed, shown, text_key
+from platform_node.records.spelling import Notation, heading_key, key_of, listed, shown, text_key
 from platform_node.records.table import Field, Mask, Request, Table, check_size, distinct
 from platform_node.records.values import closest, find_column
 
@@ -49,9 +49,9 @@ def check_table(study: Study, site: SiteMap, table: Table) -> Report:
 def _request(study: Study, site: SiteMap) -> Request:
     names = _names(study, site)
     controls = [*site.where, *filter(None, [site.keep_latest_by])]
-    measures, numeric, textual = set(), set(), {*map(text_key, [site.id or study.id, *controls])}
+    measures, numeric, textual = set(), set(), {*map(heading_key, [site.id or study.id, *controls])}
     for name in names:
-        key, column = text_key(site.heading(name)), study.items or study.columns[name]
+        key, column = heading_key(site.heading(name)), study.items or study.columns[name]
         if column.type == "number" and not (study.items and name == study.items.item):
             measures.add(key)
         plain = site.rule(name, column).takes_numbers and not site.dictionary
@@ -74,6 +74,7 @@ class _Reading:
     def __init__(self, study: Study, site: SiteMap, table: Table, report: Report, names: list[str]) -> None:
         self.study, self.site, self.table, self.report, self.names = study, site, table, report, names
         self.id = site.id or study.id
+        self.keys = {text_key(self.id), *(text_key(site.heading(name)) for name in names)}
         # REDCap spreads a record over a row for each event, so its rows are merged column by column.
         self.events = event_columns(table.headings)
 
@@ -89,9 +90,10 @@ class _Reading:
             self._problem(f"there are more records than the limit of {limits.RECORDS:,}", "Export fewer.")
             return
         if not len(self.people):
-            self._problem(
-                "there are no records", "Check the export" + " and `where`" * bool(self.site.where) + "."
-            )
+            if not self.report.problems:
+                self._problem(
+                    "there are no records", f"Check the export{' and `where`' * bool(self.site.where)}."
+                )
             return
         cells = self._sparse(self.study.items) if self.study.items else self._dense()
         if not self.report.problems and not any(column.observed for column in self.report.coverage):
@@ -103,7 +105,13 @@ class _Reading:
         self.report.problems.append(Finding(cause, remedy, column))
 
     def _field(self, heading: str) -> Field | None:
-        found = self.table.named(heading)
+        # A column whose name is exactly another of the study's is not a loose match for this one.
+        key = text_key(heading)
+        found = [
+            f
+            for f in self.table.named(heading)
+            if text_key(f.heading) == key or text_key(f.heading) not in self.keys
+        ]
         if len(found) > 1 and heading in (self.site.id, *(own.source for own in self.site.columns.values())):
             found = [field for field in found if field.heading.strip() == heading]
         return found[0] if len(found) == 1 else None
@@ -117,17 +125,17 @@ class _Reading:
             )
         for heading in filter(None, (*self.site.where, self.site.keep_latest_by)):
             remedies.setdefault(heading, "Correct its name in the mapping file.")
-        spare = [name for name in self.table.headings if text_key(name) not in set(map(text_key, remedies))]
+        spare = [name for name in self.table.headings if text_key(name) not in self.keys]
         reported = {problem.column for problem in self.report.problems}
         for heading, remedy in remedies.items():
             if self._field(heading) or heading in reported:
                 continue
-            if found := self.table.named(heading):
+            if len(found := self.table.named(heading)) > 1:
                 self._problem(
                     f"{len(found)} columns have this name", "Rename or remove all but one.", heading
                 )
             else:
-                close = closest(heading, spare)
+                close = closest(heading, spare) if len(self.report.problems) < 50 else None
                 self._problem(
                     "the export has no such column" + f" (is it {close!r}?)" * bool(close), remedy, heading
                 )
@@ -163,6 +171,16 @@ class _Reading:
             return field.rows.astype(np.float64)  # REDCap exports events and instances in their order
         return field and order_of(field, self.site.date_format, self.report.problems)
 
+    def _latest(self, slots: Integers, order: Floats) -> Mask:
+        field = self._field(self.site.keep_latest_by or "")
+        undated = np.isnan(order)
+        if field and undated.any() and not any(p.column == field.heading for p in self.report.problems):
+            undated &= repeats.repeated(slots) & (self.people >= 0)
+            if undated.any():
+                cause = "the id is repeated and this row has no date"
+                self.report.problems.append(field.finding(undated, cause, "Add the date, or remove the row."))
+        return repeats.latest(slots, order)
+
     def _refuse_repeats(self, slots: Integers, what: str) -> None:
         rows = np.flatnonzero(repeats.repeated(slots) & (self.people >= 0))
         if len(rows) and not self.site.keep_latest_by and (field := self._field(self.id)):
@@ -179,7 +197,7 @@ class _Reading:
         result, disputed = repeats.merged(np.maximum(places, 0), cells, max(count, 1))
         if disputed.any() and (field := self._field(self.site.heading(name))):
             cause = f"the id {shown(self.ids[self.people[disputed.argmax()]].decode())} has different values"
-            if self.site.keep_latest_by:
+            if self._field(self.site.keep_latest_by or ""):
                 cause += f", and {self.site.keep_latest_by} does not tell which is the latest"
                 self.report.problems.append(
                     field.finding(disputed, cause, "Correct or remove one of the rows.")
@@ -200,7 +218,7 @@ class _Reading:
             if not self.events:
                 self._refuse_repeats(self.people, "")
                 if order is not None:
-                    self._keep(repeats.latest(self.people, order))
+                    self._keep(self._latest(self.people, order))
         columns = np.empty((len(self.study.columns), count))
         for place, name in enumerate(self.study.columns):
             cells = self._cast(name)
@@ -231,7 +249,8 @@ class _Reading:
             if column.source and not column.observed and column.source not in troubled:
                 warn(Finding("no record has a value", "Check that this is as expected.", column.source))
         if (empty := np.isnan(columns).all(axis=0)).any():
-            cause = f"{empty.sum():,} of the records, such as {shown(self.ids[empty.argmax()].decode())}, have no value"
+            example = shown(self.ids[empty.argmax()].decode())
+            cause = f"no column has a value in {empty.sum():,} of the records, such as {example}"
             warn(Finding(cause, "They cannot be matched or filled.", count=int(empty.sum())))
         for name, rules in self.study.columns.items():
             for other, wanted in rules.applies_if.items():
@@ -278,7 +297,7 @@ class _Reading:
         self._keep(usable)
         self._refuse_repeats(slots, " with the same item")
         if (order := self._order()) is not None:
-            self._keep(kept := repeats.latest(slots, order))
+            self._keep(kept := self._latest(slots, order))
             slots = slots[kept]
         if (cells := self._cast(items.value)) is None:
             return None

@@ -11,9 +11,9 @@ import numpy as np
 from kinhash_protocol.study import fold
 
 GAPS = frozenset(
-    ["", ".", "..", "-", "--", "---", "\u2013", "\u2014", "?", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>",
-     "nan", "nat", "null", "(null)", "<null>", "[null]", "#null!", "\\n", "none", "missing", "unknown", "(blank)",
-     "not available", "not applicable", "not recorded"]
+    ["", ".", "..", "-", "--", "---", "\u2013", "\u2014", "?", "na", "n/a", "n.a.", "n.a", "#n/a", "#na",
+     "<na>", "nan", "nat", "null", "(null)", "<null>", "[null]", "#null!", "\\n", "none", "missing",
+     "unknown", "(blank)", "not available", "not applicable", "not recorded"]
 )  # fmt: skip
 YES = frozenset(
     [1.0, "true", "t", "yes", "y", "checked", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si"]
@@ -30,6 +30,7 @@ EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is a little over one, 
 _PLAIN, _EITHER_WAY, _GUARDED = map(re.compile, (PLAIN_NUMBER, EITHER_WAY, GUARDED_FORMULA))
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([ ,.'\u2019])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _LOOKALIKES = {0xFEFF: None, 0x200B: None, 0x200E: None, 0x200F: None, 0x2212: "-", 0x2019: "'"}
+_LOOKALIKES |= {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}  # full-width digits and letters
 
 Key = float | str  # the form in which values are compared: 1, 1.0 and "1" are one key, as are "No" and " no"
 
@@ -51,6 +52,11 @@ def text_key(text: object) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_LOOKALIKES)
     return fold(_GUARDED.sub(r"\1\2", text) if "'" in text else text)
+
+
+def heading_key(heading: object) -> str:
+    """Looser than `text_key`: "Patient ID" is patient_id."""
+    return text_key(heading).replace(" ", "_")
 
 
 def key_of(value: object) -> Key:

@@ -16,7 +16,7 @@ from kinhash_protocol.errors import DataError
 from platform_node.maths.cells import Floats, Integers
 from platform_node.records.mapping import SiteMap
 from platform_node.records.report import Finding
-from platform_node.records.spelling import Key, Notation, as_text, key_of, text_key
+from platform_node.records.spelling import Key, Notation, as_text, heading_key, key_of, text_key
 
 SAMPLE = 2_000  # rows that are enough to show how a column is written
 
@@ -38,10 +38,10 @@ class Request:
 
     @cached_property
     def keys(self) -> frozenset[str]:
-        return frozenset(map(text_key, (self.id, *self.headings)))
+        return frozenset(map(heading_key, (self.id, *self.headings)))
 
     def wants(self, heading: object) -> bool:
-        return self.everything or text_key(heading) in self.keys
+        return self.everything or heading_key(heading) in self.keys
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,12 @@ class Table:
     warnings: list[Finding] = field(default_factory=list)
     delimiter: str = ""  # of a text file
     notation: Notation | None = None  # if the source has had to settle it
+    queried: bool = False  # the result of the mapping file's query
     coded: bool = False  # FHIR or OMOP, whose columns are found by their codes
 
     def named(self, heading: str) -> list[Field]:
-        return self._by_key.get(text_key(heading), [])
+        found = self._by_key.get(heading_key(heading), [])
+        return [column for column in found if text_key(column.heading) == text_key(heading)] or found
 
     def take(self, positions: Integers) -> "Table":
         rows = {id(column.rows): column.rows for column in self.fields}  # most fields share one array
@@ -96,7 +98,7 @@ class Table:
     def _by_key(self) -> dict[str, list[Field]]:
         found: dict[str, list[Field]] = {}
         for column in self.fields:
-            found.setdefault(text_key(column.heading), []).append(column)
+            found.setdefault(heading_key(column.heading), []).append(column)
         return found
 
 

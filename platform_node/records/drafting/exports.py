@@ -117,7 +117,7 @@ def _propose_columns(draft: Draft, table: Table, fields: list[Field], people: In
             draft.add(field.heading, proposal := propose(field, people, rule), field.title, field.unit)
             if proposal.rare:
                 draft.notes.append(
-                    f"Rare levels of {field.heading} are left out and read as missing: {listed(proposal.rare)}."
+                    f"Left out of {field.heading} as rare, and read as missing: {listed(proposal.rare)}."
                 )
         except LeftOutError as why:
             draft.left_out[field.heading] = str(why)
@@ -155,9 +155,7 @@ def _propose_items(draft: Draft, item: Field, value: Field, people: Integers, ru
     if len(names) < len(found):
         draft.left_out[item.heading] = f"items that fewer than {COMMON} patients have"
         draft.items.settings["out_of_range"] = "missing"
-        draft.items.comments["out_of_range"] = (
-            "rare items are left out: list every item, then delete this line"
-        )
+        draft.items.comments["out_of_range"] = "rare items are left out: list them, then delete this line"
 
 
 def _check(draft: Draft, site: SiteMap, table: Table) -> None:

@@ -196,7 +196,7 @@ def _range(numbers: Floats, patients: "int | np.integer", whole: bool) -> Propos
 
 
 def _widened(ordered: Floats, skewed: bool, whole: bool) -> list[float]:
-    spare = max(len(ordered) // 400, min(4, len(ordered) // 10))
+    spare = max(len(ordered) // 200, min(4, len(ordered) // 10))
     low, high = float(ordered[spare]), float(ordered[-1 - spare])
     span = high - low or abs(high) or 1.0
     step = max(_rounded_down(span / 3), whole)

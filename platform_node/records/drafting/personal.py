@@ -6,8 +6,9 @@ from platform_node.records.drafting.draft import LeftOutError
 from platform_node.records.spelling import text_key
 
 _PERSONAL = re.compile(
-    r"\b(?:(?:sur|first|last|given|family|fore|full|nick|user|maiden|vor|nach|pat|patient)?name|nom|pr[eé]nom|nombre"
-    r"|apellidos?|initials|id|uuid|mrn|ssn|nhs|bsn|passport|(?:tele)?phone|tel|mobile|fax|e ?mail|(?:ip)?address"
+    r"\b(?:(?:sur|first|last|given|family|fore|full|nick|user|maiden|vor|nach|pat|patient)?name"
+    r"|nom|pr[eé]nom|nombre|apellidos?|initials|id|uuid|mrn|ssn|nhs|bsn|passport"
+    r"|(?:tele)?phone|tel|mobile|fax|e ?mail|(?:ip)?address"
     r"|street|city|town|zip(?:code)?|post(?:al)? ?code|plz|latitude|longitude|dob|birth ?(?:date|day)|of birth"
     r"|(?:record|account|case|patient|insurance|chart) (?:no|nr|num|number)"
     r"|doctor|physician|surgeon|nurse|clinician|consultant|provider)\b"
@@ -16,8 +17,8 @@ _BOOKKEEPING = re.compile(
     r"redcap_.*|.*_(?:complete|timestamp)|complete\?|rownames|unnamed: \d+|__index_level_\d+__"
 )
 _QUALTRICS = re.compile(
-    r"status|progress|finished|duration \(in seconds\)|distributionchannel|userlanguage|responseset|location.*"
-    r"|external(?:data)?reference"
+    r"status|progress|finished|duration \(in seconds\)|distributionchannel|userlanguage|responseset"
+    r"|location.*|external(?:data)?reference"
 )
 
 

@@ -7,9 +7,11 @@ from platform_node.records.drafting.draft import Proposal
 from platform_node.records.spelling import NO, YES, key_of, text_key
 
 _SCALES = (
-    "never|almost never|rarely|seldom|occasionally|sometimes|often|frequently|usually|very often|almost always|always",
+    "never|almost never|rarely|seldom|occasionally|sometimes|often|frequently|usually"
+    "|very often|almost always|always",
     "very poor|very bad|poor|bad|fair|average|good|very good|vgood|excellent",
-    "strongly disagree|disagree|somewhat disagree|neutral|neither agree nor disagree|somewhat agree|agree|strongly agree",
+    "strongly disagree|disagree|somewhat disagree|neutral|neither agree nor disagree"
+    "|somewhat agree|agree|strongly agree",
     "very dissatisfied|dissatisfied|neutral|satisfied|very satisfied",
     "none|absent|minimal|slight|mild|moderate|moderately severe|severe|very severe|extreme",
     "none|very low|low|normal|medium|moderate|high|very high",

@@ -31,7 +31,8 @@ def read_database(address: str, request: Request) -> Table:
         address.count("@") > 1 and url.password and "@" in address.rpartition(f"{url.password}@")[2]
     ):
         raise DataError(
-            "it is not a database URL such as postgresql://user:password@host/name. In a password, write @ as %40."
+            "it is not a database URL such as postgresql://user:password@host/name. "
+            "In a password, write @ as %40."
         )
     return _read(url, request)
 
@@ -92,4 +93,4 @@ def _table(result: sa.CursorResult[Any], request: Request) -> Table:
                 columns[place] += values
     rows = np.arange(1, count + 1)
     fields = [Field(headings[place], typed(values), rows) for place, values in columns.items()]
-    return without_blank_rows(Table(headings, fields))
+    return without_blank_rows(Table(headings, fields, queried=True))

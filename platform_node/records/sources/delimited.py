@@ -20,7 +20,7 @@ from platform_node.records.notation import notation_of
 from platform_node.records.report import Finding
 from platform_node.records.sources.header import Header, find_header, without_blank_rows
 from platform_node.records.sources.unpacking import read_utf8
-from platform_node.records.spelling import GAPS, text_key
+from platform_node.records.spelling import GAPS, heading_key
 from platform_node.records.table import SAMPLE, Field, Request, Table, blank, check_size, matching, one_text
 
 _DELIMITERS = ",;\t|"
@@ -33,8 +33,9 @@ def read_delimited(path: Path, request: Request) -> Table:
     content = read_utf8(path, request.mapping.encoding).rstrip(b"\x1a")
     if b"\0" in content:
         raise DataError(
-            "it is not a text table or any other kind of file that Kinhash reads. Export it as CSV, or, "
-            'if it is UTF-16 with no byte order mark, put encoding = "utf-16-le" in the mapping file.'
+            "it holds NUL bytes, so it is not text, nor another kind of file that Kinhash reads. "
+            "Export it as CSV, or, if it is UTF-16 with no byte order mark, "
+            'put encoding = "utf-16-le" in the mapping file.'
         )
     head = content[: limits.ROW_BYTES].decode(errors="ignore")
     text = io.StringIO(head, newline="")
@@ -182,7 +183,7 @@ def _with_numbers(
         fields = {
             place: Field(name, first[str(place)], np.zeros(0, np.int64)) for place, name in read.items()
         }
-        measures = [field for field in fields.values() if text_key(field.heading) in request.measures]
+        measures = [field for field in fields.values() if heading_key(field.heading) in request.measures]
         notation = notation_of(table, measures, request.mapping.decimal)
         shape = "[+-]?[0-9]*(?:[" + notation.decimal + "][0-9]*)?(?:[eE][+-]?[0-9]+)?"
         shape = "|".join([shape, *map(re.escape, _GAPS)]).replace("\\ ", " ")
@@ -190,7 +191,7 @@ def _with_numbers(
             place
             for place, field in fields.items()
             if notation.decimal
-            and text_key(field.heading) in request.numeric
+            and heading_key(field.heading) in request.numeric
             and (matching(field.values, shape) | blank(field.values)).all()
         }
         columns = body.parse(body.text.size, numbers, notation.decimal or ".")

@@ -1,8 +1,9 @@
-"""FHIR R4: bulk NDJSON, bundles or single resources. Patient, Observation and QuestionnaireResponse are read."""
+"""FHIR R4 Patient, Observation and QuestionnaireResponse: bulk NDJSON, bundles or single resources."""
 
 import io
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date
@@ -23,36 +24,45 @@ from platform_node.records.table import Field, Request, Table, texts
 Json = Any
 MALFORMED = (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError, OverflowError)
 _VOID = ("entered-in-error", "cancelled")
+_MANIFEST = {"transactionTime", "exportId"}  # keys of the manifest and the log that come with a bulk export
 _MOST_BAD_LINES = 1_000
 
 
 def read_fhir(files: list[Path], request: Request) -> Table:
     export, problems = _Export(request), []
     for path in files:
-        bad = []
+        bad: dict[str, list[int]] = defaultdict(list)
         for line, text in documents(path, request.mapping.encoding):
             try:
                 export.add(parse(text), path.name, line)
-            except MALFORMED:
-                bad.append(line)
-                if len(bad) == _MOST_BAD_LINES:
+            except MALFORMED as error:
+                bad[_cause(error)].append(line)
+                if sum(map(len, bad.values())) == _MOST_BAD_LINES:
                     break
-        if bad:
-            cause = "this is not a valid FHIR resource in JSON"
-            problems.append(Finding.at(bad, cause, "Export the file again.", file=path.name))
+        for cause, lines in bad.items():
+            problems.append(Finding.at(lines, cause, "Export the file again.", file=path.name))
     return export.table(problems)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return "this is not valid JSON"
+    if isinstance(error, KeyError):
+        return f"the resource has no valid {error.args[0]}"
+    if "isoformat" in str(error):
+        return "a date is not written as 2024-01-31"
+    return "this is not a valid FHIR resource"
 
 
 def documents(path: Path, encoding: str | None) -> Iterator[tuple[int, bytes]]:
     """Each JSON text in a file, with its line."""
     content = read_utf8(path, encoding)
-    lines = io.BytesIO(content)
-    first, second = lines.readline().strip(), lines.readline()
-    if suffix_of(path) == ".json" and not (first.endswith(b"}") and second.startswith(b"{")):
+    one_a_line = re.match(rb"\s*\{[^\r\n]*\}\s*[\r\n]\{", content[: limits.ROW_BYTES])
+    if content[:100].lstrip().startswith(b"[") or (suffix_of(path) == ".json" and not one_a_line):
         yield 1, content
         return
-    lines.seek(0)
-    for number, line in enumerate(lines, 1):
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
+    for number, line in enumerate(map(str.encode, lines), 1):
         if len(line) > limits.ROW_BYTES:
             raise DataError(
                 f"line {number} of {path.name} is longer than the limit of {limits.ROW_BYTES:,} bytes."
@@ -114,6 +124,8 @@ class _Export:
         self.addresses: dict[str, str] = {}  # a bundle's own name for a patient
 
     def add(self, resource: Json, file: str, line: int) -> None:
+        if isinstance(resource, list):
+            resource = {"resourceType": "Bundle", "entry": [{"resource": entry} for entry in resource]}
         kind = resource.get("resourceType")
         if kind == "Bundle":
             entries = [entry for entry in resource.get("entry") or () if "resource" in entry]
@@ -127,10 +139,7 @@ class _Export:
         elif kind in ("Observation", "QuestionnaireResponse") and resource.get("status") not in _VOID:
             if patient := self._subject(resource, file, line):
                 self._facts(resource, Fact(patient, (0, 0, ""), None, "", (), file, line))
-        elif kind is None and not resource.keys() & {
-            "transactionTime",
-            "exportId",
-        }:  # an export's manifest or log
+        elif not re.fullmatch("[A-Z][a-z][A-Za-z]+", kind or "") and not resource.keys() & _MANIFEST:
             raise KeyError("resourceType")
 
     def _subject(self, resource: Json, file: str, line: int) -> str | None:
@@ -146,7 +155,7 @@ class _Export:
         return str(patient)
 
     def _patient(self, patient: Json, file: str, line: int) -> None:
-        own, wanted = str(patient["id"]), self.request.mapping.id
+        own, wanted = str(patient["id"] or ""), self.request.mapping.id
         record: str | None = own
         if wanted and wanted != "id":
             found = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from platform_node.records.spelling import key_of, text_key
+from platform_node.records.spelling import heading_key, key_of, text_key
 from platform_node.records.table import Request, Table, blank, from_numpy
 
 Rows = Sequence[Sequence[str]]
@@ -35,7 +35,7 @@ def find_header(rows: Rows, request: Request) -> Header:
 
 
 def _score(row: Sequence[str], request: Request) -> tuple[int, int]:
-    keys = {text_key(cell) for cell in row if len(cell) < 2_000} - {""}
+    keys = {heading_key(cell) for cell in row if len(cell) < 2_000} - {""}
     wanted = len(keys & request.keys)
     # The first of several rows that hold the same names is the header, unless it is a mere title.
     return wanted, min(len(keys), 3) if wanted else len(keys)

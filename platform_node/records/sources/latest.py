@@ -72,7 +72,8 @@ class Latest:
             for series in self.by_code.get(code_key(f"{system}|{code}"), ()):
                 found[series.name] = series
             for series in self.by_code.get(code_key(code), ()):
-                series.systems[code].add(system)
+                if system and series.name not in found:
+                    series.systems[code].add(system)
                 found[series.name] = series
         return list(found.values())
 
@@ -110,7 +111,7 @@ class Latest:
                     Finding.at(ties, cause, "The one recorded last is used.", heading, files)
                 )
         if strangers:
-            cause = f"{len(strangers):,} of the patients with values, such as {shown(min(strangers))}, are not listed"
+            cause = f"there are values for patients who are not listed, such as {shown(min(strangers))}"
             table.warnings.append(Finding(cause, "They are left out.", count=len(strangers)))
         table.coded = True
         return table
@@ -149,7 +150,8 @@ def _mixed_systems(heading: str, series: _Series) -> list[Finding]:
     return [
         Finding(
             f"the code {shown(code)} is used by {listed(sorted(systems))}",
-            f'Under {table_name(series.name)} in the mapping file, say which: code = "{max(systems)}|{code}".',
+            f"Under {table_name(series.name)} in the mapping file, say which: "
+            f'code = "{max(systems)}|{code}".',
             heading,
         )
         for code, systems in series.systems.items()

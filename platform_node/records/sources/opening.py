@@ -38,7 +38,7 @@ def find_mapping(data: object) -> Path | None:
     if not isinstance(data, str | Path) or is_url(data):
         return None
     with explained(data):
-        return mapping_beside(Path(data).expanduser())
+        return mapping_beside(_path(data))
 
 
 @contextmanager
@@ -60,6 +60,7 @@ def explained(data: object) -> Iterator[None]:
 def open_table(data: object, request: Request) -> Table:
     with explained(data):
         table = _read(data, request)
+        _refuse_unused_settings(table, request.mapping)
     if path := request.mapping.dictionary:
         entries = dictionary_entries(open_table(path, Request(DICTIONARY_ID, (), SiteMap(), everything=True)))
         if not entries:
@@ -68,6 +69,10 @@ def open_table(data: object, request: Request) -> Table:
             )
         table = replace(table, fields=labelled(table.fields, entries))
     return table
+
+
+def _path(data: str | Path) -> Path:
+    return Path(os.path.expanduser(data))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def _read(data: object, request: Request) -> Table:
@@ -79,7 +84,7 @@ def _read(data: object, request: Request) -> Table:
         from platform_node.records.sources.frames import read_frame
 
         return read_frame(data, request)
-    path = Path(data).expanduser()
+    path = _path(data)
     if not path.is_dir():
         return _read_file(path, request)
     files = sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
@@ -129,6 +134,16 @@ def _read_file(path: Path, request: Request) -> Table:
     from platform_node.records.sources.delimited import read_delimited
 
     return read_delimited(path, request)
+
+
+def _refuse_unused_settings(table: Table, mapping: SiteMap) -> None:
+    """A filter or a conversion that was asked for must never be skipped in silence."""
+    if mapping.sql and not table.queried:
+        raise DataError("it is not a database, so `sql` in the mapping file cannot apply. Remove it.")
+    if not table.coded and any(own.code or own.unit for own in mapping.columns.values()):
+        raise DataError(
+            "`code` and `unit` in the mapping file are for FHIR and OMOP. Use `from` and `factor`."
+        )
 
 
 def _is_workbook(path: Path) -> bool:
