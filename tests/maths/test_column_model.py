@@ -219,3 +219,23 @@ def test_gaps_and_held_out_columns_match_the_textbook_formula():
         assert variances[row, 40] == pytest.approx(covariance[40, 40] - covariance[40, rest] @ slopes[:, 0])
     gaps = np.isnan(points)
     np.testing.assert_allclose(gaussian.fill(points)[gaps], expected[gaps], atol=1e-3)
+
+
+def test_a_thin_tail_beside_a_spike_counts_towards_the_scale():
+    cells = 20 * np.maximum(factors(6000, 6) - 1.8, 0)
+    model = build(numbers(6, low=0, high=1000), cells)
+    assert np.median(model.deviations / cells.std(axis=0)) > 0.75
+
+
+def test_a_range_too_loose_to_measure_is_named():
+    cells = factors(3000, 2)
+    model = build(study_of({"fine": number(-1e5, 1e5), "vast": number(-1e15, 1e15)}), cells)
+    assert model.deviations[0] == pytest.approx(1, abs=0.1)
+    assert ["values of vast vary" in note for note in model.notes] == [True]
+
+
+def test_a_site_of_five_healthy_records_does_not_rule_out_illness(model):
+    site = TRUTH[TRUTH[:, 7] == 0][:5]
+    asked = TRUTH[TRUTH[:, 1] > 1.5]
+    asked[:, 7] = np.nan
+    assert model.estimate(asked, model.calibrate(site))[:, FEATURES.starts[7]].mean() > 0.6

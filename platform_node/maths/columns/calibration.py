@@ -45,16 +45,18 @@ def calibrate(
     centre = mean(expected)
     x, y = expected - centre, actual - mean(actual)
     xx, xy, yy = mean(x * x), mean(x * y), mean(y * y)
-    variance = np.maximum(np.minimum(yy, yy - 2 * xy + xx), 1e-12) * (counts + 2) / np.maximum(counts - 1, 1)
-    variance = np.where(yy > 1e-12, variance, gaussian_doubt / (counts + 1) ** 2)
+    # Where the shared model is sound, it counts as a few records, so that a tiny site does not trust chance.
+    sound = coordinates.measured & (blur < 0.6)
+    borrowed = _PRIOR_RECORDS * sound
+    freedom = np.maximum(counts - 1 + borrowed, 1)
+    variance = (counts * np.minimum(yy, yy - 2 * xy + xx) + borrowed * gaussian_doubt) / freedom + 1e-12
     information = counts * (counts > 2) / variance
     room = (0.1 + min(blur, 1)) ** -2
     votes = np.minimum(information, counts / (xx + 1e-12))  # no one column decides for all
     common = np.clip((room / max(blur, 1) ** 2 + votes @ xy) / (room + votes @ xx), 0, 1)
     slopes = np.clip((room * common + information * xy) / (room + information * xx), 0, 1.1)
-    # True estimates vary less than what they estimate. Under strong noise, any hint of more counts.
-    ceiling = np.sqrt(yy / (xx + 1e-30)) * (1 if blur > 0.6 else 1 + 10 / np.maximum(counts, 1))
-    slopes = np.where(counts > (0 if blur > 0.6 else 2), np.minimum(slopes, ceiling), slopes)
+    # Estimates that vary more than what they estimate are noise.
+    slopes = np.where(sound | (counts == 0), slopes, np.minimum(slopes, np.sqrt(yy / (xx + 1e-30))))
     offsets = (1 - slopes) * centre
 
     def residuals() -> Floats:
@@ -65,7 +67,7 @@ def calibrate(
     bias, chance = mean(residuals()), variance / np.maximum(counts, 1)
     usual = np.median((bias**2 / chance)[counts > 0]) / 0.45 - 1 if counts.any() else 0
     noise = (coordinates.errors / coordinates.units) ** 2
-    real = np.maximum(np.maximum(bias**2 - 2 * chance, usual * chance), noise)
+    real = np.maximum(np.maximum(bias**2 - 3 * chance, usual * chance), noise)
     left = bias * chance / (real + chance)
     offsets = offsets + bias - left
     for _ in range(4):  # part of each move is lost at the ends of the range

@@ -202,7 +202,8 @@ def _look_up(values: Floats, buckets: Integers) -> Floats:
     rows, starts = values.reshape(-1, width), size * np.arange(tables)[:, None]
     total = np.empty((buckets.shape[1], width), np.float32)
     for block in blocks(len(total), tables * width):
-        rows.take(buckets[:, block] + starts, axis=0).sum(axis=0, out=total[block])
+        found = rows.take(buckets[:, block] + starts, axis=0).reshape(tables, -1)
+        total[block] = (np.ones(tables, np.float32) @ found).reshape(-1, width)
     return total
 
 

@@ -18,12 +18,13 @@ from platform_node.maths.columns.corrections import Corrections
 from platform_node.maths.columns.embedding import Embedding
 from platform_node.maths.columns.gaussian import Gaussian
 from platform_node.maths.columns.layout import Layout, blocks
+from platform_node.maths.columns.notes import notes_on
 from platform_node.maths.columns.sampling import sample
 from platform_node.maths.columns.scale import Scale, measure
 from platform_node.maths.model import Prediction
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
-ENOUGH = 150_000  # records over all sites, beyond which a sample does as well. More, if noise is strong.
+ENOUGH = 100_000  # records over all sites, beyond which a sample does as well. More, if noise is strong.
 _CALIBRATION_RECORDS = 10_000
 _CALIBRATION_WORK = 1e9  # multiplications
 
@@ -39,7 +40,7 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     cells, sampled = sample(cells, rate, key), max(population * rate, 2 * budget.noise(1.0, 0.005))
 
     scaling = 0.1 if sampled > 500 * noise * math.sqrt(len(layout.columns)) else 0.18
-    scale, spent = yield from measure(layout, cells, budget, scaling)
+    scale, spent = yield from measure(layout, cells, sampled, budget, scaling)
     coordinates = Coordinates(layout, scale)
     clustering = 0.12 if sampled > 3000 * noise else 0.2
     left = 0.995 - spent - clustering
@@ -96,28 +97,7 @@ class ColumnModel:
 
     @property
     def notes(self) -> list[str]:
-        layout, notes = self.coordinates.layout, []
-        if self.blur > 0.25:
-            notes.append(
-                "The study has too few records for its number of columns at this epsilon, so estimates are "
-                "shrunk towards each site's own means, and matches and clusters are rough. More records, "
-                "fewer columns or a larger epsilon would help."
-            )
-        elif self.population < 30 + 3 * self.coordinates.width:
-            notes.append(
-                "The study has few records for its columns, so estimates are shrunk towards the means."
-            )
-        unsure = (self.coordinates.errors > 0.15 * self.coordinates.units) | (
-            self.scale.counts[: layout.width] < 2
-        )
-        names = [name for name, at in zip(layout.study.columns, layout.starts, strict=False) if unsure[at]]
-        if names and self.blur <= 0.25:
-            listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
-            notes.append(
-                f"Too few records have a value in {listed} to learn much from, so estimates there rest on "
-                "each site's own values, and are a guess at a site that has none."
-            )
-        return notes
+        return notes_on(self.coordinates, self.scale, self.population, self.blur)
 
     def embed(self, cells: Cells) -> Floats:
         return self.embedding.of_cells(dense(cells))

@@ -2,17 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.layout import Layout, blocks
+from platform_node.maths.columns.ranges import narrow
 from platform_node.maths.features import scores
 from platform_node.maths.private_sum import Budget, Rounds, Sum
-
-_BINS = 32
-_ZOOMS = 4  # each narrows a range by up to 16 times
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,9 @@ class Scale:
     errors: Floats  # the standard deviation of the noise in each mean
 
 
-def measure(layout: Layout, cells: Floats, budget: Budget, share: float) -> Rounds[tuple[Scale, float]]:
+def measure(
+    layout: Layout, cells: Floats, population: float, budget: Budget, share: float
+) -> Rounds[tuple[Scale, float]]:
     """The scale, and the share that it took: about `share`, and at most 2.2 times that."""
     low, high = (np.r_[end, layout.logarithms(end[layout.logs])] for end in (layout.low, layout.high))
     values: dict[int, Floats] = {}  # by entry, for numbers and ordinals, with gaps
@@ -41,7 +40,7 @@ def measure(layout: Layout, cells: Floats, budget: Budget, share: float) -> Roun
     values |= enumerate(layout.logarithms(cells[:, layout.column_of[layout.logs]]).T, layout.width)
 
     loose = [at for at in values if at >= layout.width or layout.is_number[at]]
-    spent = yield from _zoom(values, np.array(loose, np.intp), low, high, budget, 0.3 * share)
+    spent = yield from narrow(values, np.array(loose, np.intp), low, high, population, budget, 0.3 * share)
 
     middle, half = (low + high) / 2, (high - low) / 2
     units = (np.clip((_seen(own) - middle[at]) / half[at], -1, 1) for at, own in values.items())
@@ -106,47 +105,3 @@ def _refine(
 
 def _seen(values: Floats) -> Floats:
     return values[~np.isnan(values)]
-
-
-def _zoom(
-    values: dict[int, Floats], loose: Integers, low: Floats, high: Floats, budget: Budget, share: float
-) -> Rounds[float]:
-    """Narrow `low` and `high` in place to where the values lie. Returns the share spent."""
-    spent, at_first = 0.0, len(loose)
-    for number in range(1, _ZOOMS + 1):
-        if not len(loose):
-            break
-        counts = np.zeros((len(loose), _BINS))
-        for row, at in zip(counts, loose, strict=True):
-            bins = np.clip((_seen(values[at]) - low[at]) / (high[at] - low[at]) * _BINS, 0, _BINS - 1)
-            row += np.bincount(bins.astype(np.intp), minlength=_BINS)
-        # A record adds 1 to one bin of each histogram.
-        sensitivity, part = math.sqrt(len(loose)), share * math.sqrt(len(loose) / at_first)
-        total = yield Sum(f"histograms, round {number}", counts, sensitivity, part)
-        spent += part
-        start, stop = np.array([_occupied(row, budget.noise(sensitivity, part)) for row in total]).T
-        step = (high - low)[loose] / _BINS
-        room = step > 1e-12 * np.maximum(np.abs(low), np.abs(high))[loose]  # before floats run out
-        high[loose] -= room * (_BINS - stop) * step
-        low[loose] += room * start * step
-        loose = loose[room & (stop - start < _BINS / 4)]
-    return spent
-
-
-def _occupied(counts: Floats, noise: float) -> tuple[float, float]:
-    """The stretch of a histogram, in bins, that holds nearly all values."""
-
-    def empty(bins: Floats) -> int:
-        """How many leading bins stand out from the noise neither alone nor together."""
-        runs = np.cumsum(bins) / np.sqrt(np.arange(1, _BINS + 1))
-        return int(np.argmax(np.maximum(bins, runs) > 3.5 * noise + 0.05))
-
-    start, stop = empty(counts), _BINS - empty(counts[::-1])
-    core = counts[start:stop].sum()
-    if stop <= start or core <= 4.5 * noise * math.sqrt(stop - start):
-        return 0, _BINS
-    # The more that may lie outside this core, the wider the margin: enough for a bell curve's tails.
-    outside = max(counts.sum() - core, 0) + noise * math.sqrt(_BINS - stop + start)
-    covered = NormalDist().inv_cdf(0.5 + 0.5 * min(core / (core + outside), 0.95))
-    middle, half = (start + stop) / 2, (stop - start) / 2 * round(4 / covered, 1)
-    return max(middle - half, 0), min(middle + half, _BINS)
