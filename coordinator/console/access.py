@@ -23,7 +23,7 @@ _WAITING_LOGINS = 16
 
 
 def new_secret() -> str:
-    return secrets.token_urlsafe(32)
+    return secrets.token_hex(24)
 
 
 def _now() -> float:

@@ -31,5 +31,5 @@ def _between(place: str, old: Any, new: Any) -> Iterator[Change]:
 
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ", ".join(f"{key} = {_text(each)}" for key, each in value.items())
+        return "{ " + ", ".join(f"{key} = {_text(each)}" for key, each in value.items()) + " }"
     return "" if value is None else json.dumps(value, ensure_ascii=False)

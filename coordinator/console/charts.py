@@ -81,9 +81,9 @@ def bucket_charts(sizes: NDArray[np.uint32]) -> Buckets | None:
     buckets, rows = np.zeros(groups), np.zeros(groups)
     for at in range(0, len(sizes), _CHUNK):
         part = sizes[at : at + _CHUNK]
-        group = np.frexp(part)[1] - 1
-        buckets += np.bincount(group, minlength=groups)
-        rows += np.bincount(group, part, minlength=groups)
+        places = np.frexp(part)[1] - 1
+        buckets += np.bincount(places, minlength=groups)
+        rows += np.bincount(places, part, minlength=groups)
     by_size, by_records = [], []
     for group, (count, share) in enumerate(
         zip(buckets.tolist(), (100 * rows / rows.sum()).tolist(), strict=True)

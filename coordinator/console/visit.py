@@ -28,6 +28,7 @@ class Visit:
     coordinator: Coordinator
     access: Access
     address: Address
+    known: Session | None
 
     def __init__(self, request: Request) -> None:
         self.coordinator, self.access, self.address = request.app.state.parts
@@ -69,7 +70,7 @@ class Visit:
             ),
             status,
         )
-        if not self.known:
+        if not self.known and not self.request.cookies.get(f"{self._cookie}-form"):
             self._set_cookie(response, f"{self._cookie}-form", self.csrf)
         return response
 

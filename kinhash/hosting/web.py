@@ -61,10 +61,15 @@ async def serving(
 class _Bounded(H11Protocol):
     """By itself, uvicorn keeps any number of silent connections for ever."""
 
+    _cut: asyncio.TimerHandle
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        seconds = 0 if len(self.connections) > limits.WEB_CONNECTIONS else limits.WEB_REQUEST_SECONDS
-        self._cut = self.loop.call_later(seconds, transport.abort)
+        self._cut = self.loop.call_later(limits.WEB_REQUEST_SECONDS, transport.abort)
+        own = [each for each in self.connections if isinstance(each, _Bounded)]
+        # The oldest make room, so that silent connections cannot keep a probe or an operator out.
+        for oldest in sorted(own, key=lambda each: each._cut.when())[: -limits.WEB_CONNECTIONS]:
+            oldest.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._cut.cancel()

@@ -1,0 +1,136 @@
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from coordinator import schema
+from coordinator.console import access
+from kinhash_protocol import limits
+from kinhash_protocol.errors import RefusedError
+from tests.console.kit import PASSWORD, Visitor, link, soup, words
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves the clock by which links and sessions expire."""
+    passed = []
+    monkeypatch.setattr(access, "time", SimpleNamespace(time=lambda: time.time() + sum(passed)))
+    return passed.append
+
+
+def test_a_link_works_once_and_expires(network, wait):
+    first, second = link(network), link(network)
+    assert Visitor(first).head(first).status_code == 405  # a link checker does not use it up
+    holder = Visitor.by_link(first)
+    assert holder.get(first).url.path == "/"
+    other = Visitor(first)
+    assert "has been used" in words(other.get(first))
+    wait(limits.LINK_SECONDS + 1)
+    assert "expired" in words(other.get(second))
+    assert not other.is_in
+
+
+def test_the_first_link_makes_one_operator_and_no_more(network):
+    url, spare = link(network, enrol_first=True), link(network, enrol_first=True)
+    client = Visitor(url)
+    assert client.get(url.replace("/enrol/", "/link/")).status_code == 400
+    assert "needs 12" in words(client.submit(url, name="ada", password="short", again="short"))
+    assert "differ" in words(client.submit(url, name="ada", password=PASSWORD, again="other"))
+    assert "cannot be" in words(client.submit(url, name="a/b", password=PASSWORD, again=PASSWORD))
+    assert client.submit(url, name=" Ada ", password=PASSWORD, again=PASSWORD).url.path == "/"
+    assert Visitor(url).submit(spare, name="eve", password=PASSWORD, again=PASSWORD).status_code == 400
+    (row,) = network.hub.store.rows(schema.operators)
+    assert row["name"] == "ada"
+    assert row["password_hash"].startswith("$argon2id$")
+
+
+def test_two_holders_of_one_link_make_one_operator(network):
+    async def race():
+        gate = access.Access(network.hub.registry)
+        secret = gate.new_link(gate.session_for("tester"), enrols="")
+        tries = (gate.enrol(secret, name, PASSWORD, "here") for name in ("ada", "eve"))
+        return await asyncio.gather(*tries, return_exceptions=True)
+
+    assert isinstance(network.on_loop(race)[1], RefusedError)
+    assert len(network.hub.store.rows(schema.operators)) == 1
+
+
+def test_guesses_are_throttled_and_tell_no_names(network, ada, caplog):
+    client = Visitor(str(ada.base_url))
+    unknown = words(client.log_in("typed-in-the-wrong-field"))
+    for _ in range(limits.PASSWORD_TRIES[0]):
+        assert words(client.log_in("ada", "not the password")) == unknown
+    assert client.log_in("ADA").status_code == 429
+    assert not client.is_in
+    assert "for ada" in caplog.text
+    assert "wrong-field" not in caplog.text
+    assert Visitor.by_link(link(network)).is_in
+
+
+def test_right_passwords_are_not_throttled_and_lead_only_to_our_pages(ada):
+    for back in (
+        "/sites",
+        "//elsewhere.invalid",
+        "/\\elsewhere.invalid",
+        "https://x.invalid",
+        "/.//x.invalid",
+    ):
+        ada.submit("/logout")
+        fields = {"csrf": ada.token(), "name": "ada", "password": PASSWORD}
+        reply = ada.post("/login", params={"next": back}, data=fields, follow_redirects=False)
+        assert reply.headers["location"] == (back if back == "/sites" else "/")
+
+
+def test_a_session_ends_when_idle_when_old_and_at_logout(network, wait):
+    polling, busy = Visitor.by_link(link(network)), Visitor.by_link(link(network))
+    step = limits.SESSION_IDLE_SECONDS * 2 // 3
+    for expected in (200, 401):
+        wait(step)
+        assert polling.get("/", headers={"Kinhash-Poll": "1"}).status_code == expected
+        assert busy.is_in
+    for _ in range(limits.SESSION_SECONDS // step - 3):
+        wait(step)
+        assert busy.is_in
+    wait(step + 1)
+    assert not busy.is_in
+
+    leaver = Visitor.by_link(link(network))
+    copied = dict(leaver.cookies)
+    leaver.submit("/logout")
+    leaver.cookies = copied
+    assert not leaver.is_in
+
+
+def test_an_operator_adds_another_whose_access_ends_with_removal(network, ada):
+    url = soup(ada.submit("/operators", name="Grace")).select_one("#secret").text
+    grace = Visitor(url)
+    assert grace.submit(url, name="ignored", password=PASSWORD, again=PASSWORD).url.path == "/"
+    assert network.operator.call("operators") == ["ada", "grace"]
+    pending = soup(grace.submit("/operators", name="eve")).select_one("#secret").text
+    by_link = Visitor.by_link(link(network, by="grace"))
+    assert "yourself" in words(ada.submit("/operators/ada/remove"))
+    assert "Remove grace?" in words(ada.get("/operators/grace/remove"))
+    assert grace.is_in
+
+    ada.submit("/operators/grace/remove")
+    assert not grace.is_in
+    assert not by_link.is_in
+    assert grace.get(pending).status_code == grace.log_in("grace").status_code == 400
+    last = network.hub.store.audit()[-1]
+    assert (last.actor, last.action, last.detail) == ("ada", "remove operator", "grace")
+
+
+def test_a_new_password_ends_other_sessions_and_outlives_a_restart(network, ada):
+    elsewhere = Visitor(str(ada.base_url))
+    elsewhere.log_in("ada")
+    new = dict.fromkeys(("password", "again"), "cr\u00e8me and more words")
+    assert "not your current" in words(ada.submit("/password", current="a guess", **new))
+    assert "is changed" in words(ada.submit("/password", current=PASSWORD, **new))
+    assert ada.is_in
+    assert not elsewhere.is_in
+    network.stop("coordinator")
+    network.start("coordinator")
+    later = Visitor(link(network))
+    assert later.log_in("ada").status_code == 400
+    assert later.log_in("ada", "cre\u0300me and more words").url.path == "/"

@@ -1,0 +1,142 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.console.kit import PASSWORD, base_of, link, study_file
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
+QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
+expect.set_options(timeout=30_000)
+
+# The lowest WCAG contrast ratio of any text on the page, against the nearest background behind it.
+CONTRAST = """() => {
+  const light = (colour) => {
+    const [r, g, b] = colour.match(/[\\d.]+/g).map((v) => v / 255)
+      .map((v) => v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (e) => {
+    const colour = getComputedStyle(e).backgroundColor;
+    return colour === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : colour;
+  };
+  return Math.min(...[...document.querySelectorAll("body *")]
+    .filter((e) => [...e.childNodes].some((node) => node.nodeValue?.trim()))
+    .map((e) => light(getComputedStyle(e).color) / light(behind(e))).map((r) => Math.max(r, 1 / r)));
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
+        )
+
+
+@pytest.fixture
+def page(browser):
+    """No page may break its content security policy or meet an error in its script."""
+    faults = []
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield page
+    assert not faults
+
+
+def test_a_first_day_by_keyboard(network, page):
+    def press(role, name):
+        page.get_by_role(role, name=name, exact=True).press("Enter")
+
+    def choose(name, content):
+        page.get_by_label("Study file").set_input_files(
+            {"name": name, "mimeType": "text/plain", "buffer": content}
+        )
+
+    page.goto(link(network, enrol_first=True))
+    expect(page.get_by_label("Name")).to_be_focused()
+    for text, key in (("ada", "Tab"), (PASSWORD, "Tab"), (PASSWORD, "Enter")):
+        page.keyboard.insert_text(text)
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", name="Get started")).to_be_visible()
+    page.keyboard.press("Tab")
+    expect(page.get_by_text("Skip to the content")).to_be_focused()
+
+    press("link", "Invite each hospital")
+    page.get_by_label("Name, as studies").fill("north")
+    press("button", "Make invite")
+    page.wait_for_selector("#secret")
+    page.wait_for_load_state()
+    press("button", "Copy")
+    expect(page.get_by_text("Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == page.locator("#secret").input_value()
+
+    page.goto(base_of(page.url) + "/studies")
+    choose("patients.csv", b"id,age")
+    assert "toml" in page.get_by_label("Study file").evaluate("input => input.validationMessage")
+    choose("study.toml", study_file(["north"]))
+    press("button", "Add study")
+    press("link", "Amend")
+    choose("study.toml", study_file(["north", "south"]))
+    press("button", "Compare")
+    expect(page.locator("ins")).to_contain_text("south")
+    press("button", "Offer the amendment")
+    press("link", "Close study")
+    press("button", "Close fitness")
+    expect(page.locator("#study-fitness")).to_contain_text("Closed")
+
+    press("button", "Log out")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_label("Name", exact=True).fill("ada")
+    press("button", "Log in")
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+    done = [entry.action for entry in network.hub.store.audit() if entry.actor == "ada"]
+    assert done == ["log in", "invite", "add study", "amend study", "close study", "log in"]
+
+
+def test_updates_leave_focus_and_typing_alone(network, page):
+    def soon(locator, text):
+        for _ in range(600):
+            if text in "".join(locator.all_inner_texts()):
+                return
+            page.clock.run_for(1_000)
+            page.wait_for_timeout(50)
+        raise AssertionError(f"{text!r} never came")
+
+    network.invite("north")
+    page.clock.install()
+    page.goto(link(network))
+    page.goto(base_of(page.url) + "/sites")
+    page.get_by_label("Name, as studies").fill("half-typ")
+    page.get_by_label("Revoke north").focus()
+    network.invite("east")  # its row comes before the focused one
+    network.enrol("north")
+    soon(page.locator("#site-north"), "Online")
+    expect(page.locator("tbody th")).to_have_text(["east", "north"])
+    expect(page.get_by_label("Revoke north")).to_be_focused()
+    expect(page.get_by_label("Name, as studies")).to_have_value("half-typ")
+
+    page.get_by_label("Pause updates").click()
+    page.route("**/sites", lambda route: route.abort())
+    page.clock.run_for(5_000)
+    expect(page.locator("#live")).to_contain_text("Paused")
+    page.get_by_label("Resume updates").click()
+    soon(page.locator("#live"), "Out of date")
+    page.unroute("**/sites")
+    page.context.clear_cookies()
+    page.clock.run_for(2_000)
+    expect(page.get_by_role("heading", name="Log in")).to_be_visible()
+
+
+def test_pages_fit_a_phone_and_have_contrast(built, page):
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.goto(link(built))
+    for path in ("/", "/sites", "/studies/fitness", "/studies/fitness/close", "/traffic", "/audit"):
+        page.goto(base_of(page.url) + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 320, path
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate(CONTRAST) >= 4.5, (path, scheme)

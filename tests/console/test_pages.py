@@ -1,0 +1,148 @@
+import time
+from types import SimpleNamespace
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from coordinator import schema, traffic
+from coordinator.console import charts
+from coordinator.console.changes import changes
+from coordinator.console.pages.traffic import summary
+from kinhash.hosting import node
+from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
+from tests.console.kit import Visitor, link, soup, study_file, words
+from tests.kit import COLUMNS, eventually, make_study
+
+
+def test_pages_show_the_federation_and_no_patient(built):
+    client = Visitor.by_link(link(built))
+    pages = {path: client.get(path) for path in ("/", "/sites", "/studies/fitness", "/traffic", "/audit")}
+    assert "Sites online 2 of 2 joined" in words(pages["/"])
+    assert "Records indexed 300" in words(pages["/"])
+    assert words(pages["/sites"], "#site-north").endswith("just now 150 Revoke")
+    assert "north 3 0" in words(pages["/traffic"])
+    study, build = pages["/studies/fitness"], built.hub.registry.state.serving("fitness")
+    assert f"Buckets {len(build.merged.sizes):,} " in words(study)
+    assert f"{build.memberships['south'].upload_bytes / 1_000:.3g} kB" in words(study, "#serving")
+    assert f"1 record: {(build.merged.sizes == 1).sum():,} buckets" in words(study, "#buckets")
+    assert not any("north-0" in page.text for page in pages.values())
+
+
+def test_empty_pages_say_what_to_do(visitor):
+    for path, advice in {
+        "/": "Invite each hospital",
+        "/sites": "Make an invite",
+        "/studies": "kinhash study init",
+        "/traffic": "kinhash similar",
+        "/operators": "add yourself",
+    }.items():
+        assert advice in words(visitor.get(path))
+
+
+def test_a_study_from_its_file_to_its_close(network, visitor):
+    def study(selector="main"):
+        return words(visitor.get("/studies/fitness"), selector)
+
+    assert "not valid TOML" in words(visitor.submit("/studies", b"id,age\n1,2"))
+    assert "names no sites" in words(visitor.submit("/studies", study_file([])))
+    assert "Choose a study file" in words(visitor.submit("/studies"))
+    paper = 'hashing = { scheme = "paper" }'
+    assert "have joined: north" in words(
+        visitor.submit("/studies", study_file(["north", "south"], extra=paper))
+    )
+    for site in ("north", "south"):
+        invite = soup(visitor.submit("/sites", site=site, hours="24")).select_one("#secret").text
+        assert invite not in visitor.get("/sites").text
+        node.join(network.home(site), invite, "tester")
+        network.start(site)
+    build = network.hub.registry.state.proposed("fitness")
+    fingerprint = soup(visitor.get("/studies/fitness")).select_one(".fingerprint code").text
+    network.approve("north", build.manifest.study, fingerprint)
+    assert "Approved 1 of 2 sites" in study()
+    assert "south Awaited" in study()
+    network.approve("south", build.manifest.study, fingerprint)
+    eventually(lambda: "Serving: revision 1" in study())
+
+    assert "not fitness" in words(visitor.submit("/studies/fitness/amend", study_file(["north"], "other")))
+    drafts = [visitor.submit("/studies/fitness/amend", study_file(["north"], extra=paper)) for _ in range(2)]
+    assert "index of south is deleted at once" in words(drafts[0])
+    assert "Records 300" in study()
+    stale, fresh = (soup(draft).select_one("[name=draft]")["value"] for draft in drafts)
+    assert "out of date" in words(visitor.submit("/studies/fitness/amendment", draft=stale))
+    assert "Amendment: revision 2" in words(visitor.submit("/studies/fitness/amendment", draft=fresh))
+    assert "south Left" in study("#serving")
+
+    assert "It leaves fitness" in words(visitor.get("/sites/north/revoke"))
+    assert "Revoked" in words(visitor.submit("/sites/north/revoke"), "#site-north")
+    assert "since north left" in study()
+    assert "Closed" in words(visitor.submit("/studies/fitness/close"), "#study-fitness")
+    assert "is closed" in study()
+    assert not network.hub.registry.state.builds
+
+
+def test_the_audit_log_is_paged_and_checked(network, visitor):
+    def numbers(page):
+        return [int(cell.text) for cell in soup(page).select("tbody th")]
+
+    def follow(page, label):
+        return visitor.get(soup(page).find("a", string=label)["href"])
+
+    network.on_loop(network.hub.registry.apply, lambda _, change: [change.log("a", "b") for _ in range(118)])
+    first = visitor.get("/audit")
+    second = follow(first, "Older")
+    third = follow(second, "Older")
+    assert numbers(first) + numbers(second) + numbers(third) == list(range(120, 0, -1))
+    assert numbers(follow(third, "Newer")) == numbers(second)
+    assert "intact up to entry 120" in words(follow(second, "Newer"))
+
+    digest = soup(first).select_one(".fingerprint code").text
+    assert "holds the digest" in words(visitor.get("/audit", params={"noted": digest}))
+    with network.hub.store.change() as change:
+        change.remove(schema.audit, number=120)
+    assert "cut short" in words(visitor.get("/audit", params={"noted": digest}))
+    with network.hub.store.change() as change:
+        change.update(schema.audit, {"number": 7}, actor="someone else")
+    assert "entry 7 is missing or changed" in words(visitor.get("/audit"))
+
+
+def test_an_amendment_shows_each_change_and_nothing_else():
+    before = make_study(["north"])
+    columns = {name: COLUMNS[name] for name in reversed(COLUMNS) if name != "smoker"}
+    columns |= {"age": COLUMNS["age"] | {"weight": 0}}
+    found = changes(before, make_study(["north"], columns=columns, privacy={"epsilon": "none"}))
+    assert found[:3] == [
+        ("columns.age.weight", "1.0", "0.0"),
+        ("columns.smoker", '{ type = "boolean" }', ""),
+        ("privacy.epsilon", "8.0", '"none"'),
+    ]
+    assert [change[0] for change in found[3:]] == ["order of columns"]
+    assert changes(before, before) == []
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.integers(1, 2**32 - 1), min_size=1))
+def test_each_bucket_is_in_the_bar_of_its_size(sizes):
+    found = charts.bucket_charts(np.array(sizes, np.uint32))
+    for group, bar in enumerate(found.by_size.bars):
+        assert bar.value == sum(2**group <= size < 2 ** (group + 1) for size in sizes) <= found.by_size.top
+    assert sum(bar.value for bar in found.by_size.bars) == len(sizes)
+    assert round(sum(bar.value for bar in found.records_by_size.bars), 6) == 100
+
+
+def test_the_last_hour_is_counted_in_full_and_older_queries_are_not(monkeypatch):
+    clock = SimpleNamespace(now=time.time() - 7_200, time=lambda: clock.now)
+    monkeypatch.setattr(traffic, "time", clock)
+    log = traffic.Traffic()
+    log.record("fitness", "north", KIND_SIMILAR, 4.0, [])
+    clock.now += 7_200
+    assert summary(log, log.last_hour())["median"] is None
+    for number in range(12_000):
+        log.record("fitness", "north", KIND_SIMILAR, (1 + number % 100) / 1_000, ["south"] * (number < 5))
+    assert summary(log, log.last_hour()) == {
+        "queries": 12_000,
+        "incomplete": 5,
+        "timed": 1_000,
+        "median": 0.05,
+        "slow": 0.095,
+    }
