@@ -16,12 +16,14 @@ from kinhash_protocol.errors import (
 )
 
 if TYPE_CHECKING:
+    from kinhash.evaluation import Evaluation, evaluate
     from kinhash.simulation import Federation, simulate
     from kinhash.site import Clusters, Site, connect
 
 __all__ = [
     "Clusters",
     "DataError",
+    "Evaluation",
     "Federation",
     "KinhashError",
     "NotFoundError",
@@ -30,6 +32,7 @@ __all__ = [
     "StudyError",
     "UnavailableError",
     "connect",
+    "evaluate",
     "simulate",
 ]
 
@@ -38,6 +41,8 @@ _MODULES = {
     "Clusters": "site",
     "Site": "site",
     "connect": "site",
+    "Evaluation": "evaluation",
+    "evaluate": "evaluation",
     "Federation": "simulation",
     "simulate": "simulation",
 }

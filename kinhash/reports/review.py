@@ -1,0 +1,132 @@
+"""A study's review: what a privacy officer needs to know before the site approves it.
+
+The page is mailed around, so nothing that `describe` returns holds a patient's id or value.
+"""
+
+import textwrap
+import tomllib
+from collections import Counter
+from importlib.resources import files
+from typing import Any
+
+from kinhash.reports.amendments import changes
+from kinhash.reports.pages import TEMPLATES, render, series
+from kinhash.stewarding import study_of
+from kinhash_protocol import limits
+from kinhash_protocol.audit_chain import timestamp
+from kinhash_protocol.study import Column, Hashing, Privacy, Study
+from platform_node.records.report import Finding, Report
+
+
+def describe(
+    facts: dict[str, Any], data: Report | None, command: str, *, answers_queries: bool
+) -> dict[str, Any]:
+    """The node's `facts`, with what they mean for this site."""
+    study, previous = study_of(facts), facts["previous"]
+    return facts | {
+        "study": study.name,
+        "purpose": study.purpose,
+        "reviewed_at": timestamp(),
+        "answers_queries": answers_queries,
+        "columns": _columns(study, data),
+        "changes": previous and [change._asdict() for change in changes(previous, facts)],
+        **_wording(study, facts, answers_queries),
+        "data": data and _data(study, data),
+        "approve_command": command,
+    }
+
+
+def review_page(review: dict[str, Any]) -> str:
+    return render("review.html", **review)
+
+
+def review_text(review: dict[str, Any], width: int) -> str:
+    def wrap(text: str, indent: int = 2, first: str = "") -> str:
+        # A line break in a study's text must not pass for a heading of ours.
+        return textwrap.fill(
+            " ".join(text.split()),
+            width,
+            initial_indent=first.ljust(indent),
+            subsequent_indent=" " * indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    return render("review.txt", **review, wrap=wrap)
+
+
+def _wording(study: Study, facts: dict[str, Any], answers_queries: bool) -> dict[str, list[dict[str, str]]]:
+    others = [site for site in facts["members"] if site != facts["site"]]
+    tuned = study.hashing.scheme == "tuned"
+    names = {
+        "tuned": tuned,
+        "noisy": tuned and study.privacy.epsilon != "none",
+        "epsilon": study.epsilon,
+        "delta": f"{facts['delta']:f}",
+        "min_group": study.privacy.min_group,
+        "quota": facts["quota"],
+        "others": others,
+        "answers": bool(others and answers_queries and facts["quota"]),
+        "matches": limits.MATCHES,
+        "usual": Privacy(),
+    }
+    as_measured = (study.privacy, study.hashing) == (Privacy(), Hashing())
+    sections = tomllib.loads(files("kinhash.reports").joinpath("disclosures.toml").read_text("utf-8"))
+    return {
+        section: [
+            {
+                key: TEMPLATES.from_string(text).render(names).strip()
+                for key, text in entry.items()
+                if key != "when" and (key != "measured" or as_measured)
+            }
+            for entry in entries
+            if TEMPLATES.compile_expression(entry.get("when", "true"), undefined_to_none=False)(names)
+        ]
+        for section, entries in sections.items()
+    }
+
+
+def _columns(study: Study, data: Report | None) -> list[dict[str, Any]]:
+    """Items share one definition, so they get one row."""
+    shares = {entry.column: entry.share for entry in data.coverage} if data else {}
+    columns: dict[str, Column] = study.columns
+    if items := study.items:
+        name = f"{items.value}, for each {items.item}: {series(items.names, 200)}"
+        columns, shares = {name: items}, {name: sum(shares.values()) / len(shares)} if shares else {}
+    return [
+        {
+            "name": name,
+            "label": column.label,
+            "values": _values(column),
+            "matched": column.weight > 0,
+            "weight": column.weight,
+            "coverage": shares.get(name),
+        }
+        for name, column in columns.items()
+    ]
+
+
+def _values(column: Column) -> str:
+    text = ", ".join(map(str, column.levels)) or "yes or no"
+    if column.range:
+        text = f"{column.range[0]:.10g} to {column.range[1]:.10g} {column.unit}".strip()
+    conditions = [f"{name} is {' or '.join(map(str, wanted))}" for name, wanted in column.applies_if.items()]
+    return text + (f"; only if {' and '.join(conditions)}" if conditions else "")
+
+
+def _data(study: Study, report: Report) -> dict[str, Any]:
+    """A finding's text can quote ids and values, so only its place in the study is kept."""
+    places = {entry.source: entry.column for entry in report.coverage} | {
+        name: name for name in study.columns
+    }
+
+    def counted(findings: list[Finding]) -> dict[str, int]:
+        known = [finding.column for finding in findings if finding.column and study.columns]
+        named = Counter(f"column {places[heading]}" for heading in known if heading in places)
+        return dict(named + Counter({"the export as a whole": len(findings) - named.total()}))
+
+    return {
+        "records": report.count,
+        "problems": counted(report.problems),
+        "warnings": counted(report.warnings),
+    }
