@@ -1,0 +1,1 @@
+"""Seeded faults against a coordinator and nodes that run as real processes on loopback."""

@@ -1,0 +1,70 @@
+"""Seeded faults against real processes, and how soon service is back after each.
+
+python -m benchmarks.faults [--faults 200] [--seed 0] [--federations 2]
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.faults.party import FAKETIME
+from benchmarks.faults.trial import Fault, Outcome, draw, run
+
+TARGET_SECONDS = 10
+
+
+def work_through(faults: list[Fault], folder: Path) -> list[Outcome]:
+    """After a failure, the remaining faults get a new federation."""
+    outcomes, remaining = [], iter(faults)
+    for _ in range(5):
+        try:
+            for outcome in run(remaining, Path(tempfile.mkdtemp(dir=folder))):
+                print(f"{outcome.recovery:5.1f} s  {outcome.fault}", file=sys.stderr)
+                outcomes.append(outcome)
+            break
+        except Exception:
+            traceback.print_exc()
+    return outcomes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--federations", type=int, default=2, help="how many share the faults, side by side")
+    options = parser.parse_args()
+    if not FAKETIME:
+        print("No clock will be set wrong: install libfaketime for that.")
+    faults, lanes = draw(options.faults, options.seed), options.federations
+    folder, started = Path(tempfile.mkdtemp(prefix="kinhash-faults-")), time.monotonic()
+    with ThreadPoolExecutor(lanes) as pool:
+        done = pool.map(lambda lane: work_through(faults[lane::lanes], folder), range(lanes))
+        outcomes = [outcome for lane in done for outcome in lane]
+    if not outcomes:
+        sys.exit("No fault passed its checks.")
+    table = pd.DataFrame([vars(each.fault) | vars(each) for each in outcomes]).assign(all="all")
+    figures = {"faults": "count", "median": "median", "p95": lambda each: each.quantile(0.95), "worst": "max"}
+    print("Seconds from a fault's end until service is back")
+    summary = pd.concat(table.groupby(key)["recovery"].agg(**figures) for key in ("kind", "step", "all"))
+    print(summary.round(1).to_string())
+    failed, late = len(faults) - len(outcomes), int((table["recovery"] > TARGET_SECONDS).sum())
+    naming = table["naming"].dropna()
+    print(f"{len(naming)} queries named the site that was down; the slowest took {naming.max():.1f} s.")
+    print(
+        f"{table['answers'].sum():,} answers were checked, in {(time.monotonic() - started) / 60:.1f} minutes."
+    )
+    print(f"Of {len(faults)} faults, {failed} failed a check, and {late} took over {TARGET_SECONDS} s.")
+    if failed or late:
+        sys.exit(f"The logs are in {folder}.")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""A node or a coordinator as a process of its own, with its own disk and clock."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kinhash.control import Client
+from kinhash.homes import Home
+
+FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)  # Debian's libfaketime
+_DISK = "size=200m"
+
+
+class Party:
+    def __init__(self, folder: Path, name: str, *options: str) -> None:
+        self.name, self._options = name, options
+        self.home = Home(folder / name, "coordinator" if name == "coordinator" else "node")
+        self.log, self._clock = folder / f"{name}.log", folder / f"{name}.clock"
+        self.client = Client(self.home)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._clock.write_text("+0")
+        self.home.path.mkdir(mode=0o700)
+        self.own_disk = not _run("mount", "-t", "tmpfs", "-o", _DISK, "tmpfs", str(self.home.path))
+
+    def call(self, command: str, **arguments: Any) -> Any:
+        return self.client.call(command, **arguments)
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def start(self) -> None:
+        """The process stops when this one does, however that ends."""
+        self.kill()
+        command = ["-m", "kinhash", self.home.side, "serve", "--attached", "--home", str(self.home.path)]
+        clock = {
+            "LD_PRELOAD": str(FAKETIME or ""),
+            "FAKETIME_TIMESTAMP_FILE": str(self._clock),
+            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        }
+        with self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, *command, *self._options],
+                env=os.environ | clock,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+            )
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+            self.home.control.unlink(missing_ok=True)  # its port may soon be another program's
+
+    def close(self) -> None:
+        self.kill()
+        self.client.close()
+        if self.own_disk:
+            _run("umount", "--lazy", str(self.home.path))
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        assert self._process
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def disk_full(self, spare: int) -> Iterator[None]:
+        """With `spare` bytes left. Where no tmpfs can be mounted, no file may grow past that size."""
+        assert self._process
+        pid, ballast, unlimited = self._process.pid, self.home.path / "ballast", resource.RLIM_INFINITY
+        if self.own_disk:
+            with ballast.open("wb") as file:
+                disk = os.statvfs(ballast)
+                os.posix_fallocate(file.fileno(), 0, disk.f_bavail * disk.f_frsize // 2)
+                for size in (2**power for power in range(26, 11, -1)):  # the process is writing too
+                    while os.statvfs(ballast).f_bavail * disk.f_frsize >= spare + size:
+                        try:
+                            os.posix_fallocate(file.fileno(), ballast.stat().st_size, size)
+                        except OSError:
+                            break
+        else:
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (spare, unlimited))
+        yield
+        ballast.unlink(missing_ok=True)
+        if self.alive and self._process.pid == pid:
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+
+    @contextmanager
+    def clock_off(self, seconds: int) -> Iterator[None]:
+        self._set_clock(seconds)
+        yield
+        self._set_clock(0)
+
+    def _set_clock(self, seconds: int) -> None:
+        draft = self._clock.with_suffix(".draft")
+        draft.write_text(f"{seconds:+}")
+        draft.replace(self._clock)
+
+
+def _run(*command: str) -> int:
+    return subprocess.run(command, capture_output=True).returncode
