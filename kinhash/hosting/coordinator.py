@@ -91,7 +91,11 @@ async def _running(home: Home, coordinator: Coordinator, options: Options) -> As
 
             collect = partial(metrics.collect, coordinator)
             await stack.enter_async_context(monitoring.serving(options.monitor, readiness.problems, collect))
-        commands = {"console_link": console.link, "problems": readiness.problems, "ping": lambda: None}
+        commands: Commands = {
+            "console_link": console.link,
+            "problems": readiness.problems,
+            "ping": lambda: None,
+        }
         await stack.enter_async_context(
             listening(home, {**_commands(coordinator, access.operators), **commands})
         )

@@ -5,9 +5,11 @@ Invariants:
 - A database whose version this Kinhash does not know is never written to.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from importlib import resources
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ STEPS = {
 }
 # Laid out as Alembic expects, so that an up-to-date database opens without loading Alembic.
 VERSION = Table("schema_version", MetaData(), Column("version_num", String(32), primary_key=True))
+_BATCH = 200  # a row can hold a quarter of a megabyte
 
 
 @contextmanager
@@ -40,18 +43,19 @@ def opened(home: Home, metadata: MetaData, url: str | None = None) -> Iterator[E
 
 
 @contextmanager
-def looked_at(home: Home, url: str | None = None) -> Iterator[Connection]:
+def looked_at(home: Home, url: str | None = None, *, older_too: bool = False) -> Iterator[Connection]:
     """The database as it is at one moment, for reading only, whether or not its side is running."""
-    missing = NotFoundError(f"There is no {home.side} in {'that database' if url else home.path}.")
+    where = "the database. Check KINHASH_DATABASE_URL" if url else f"{home.path}. Check --home"
+    missing = NotFoundError(f"There is no {home.side} in {where}.")
     if not url and not home.database.exists():
-        raise NotFoundError(f"{missing} Check --home.")
+        raise missing
     engine = postgres.engine_for(url) if url else sqlite(home.database)
     try:
         with explained(engine), engine.connect() as connection:
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ" if url else "BEGIN")
             if not (version := _known_version(connection, home.side)):
                 raise missing
-            if version != versions(home.side)[-1]:
+            if version != versions(home.side)[-1] and not older_too:
                 raise RefusedError(
                     f"The database is from an older Kinhash. Restart the {home.side}, which migrates it."
                 )
@@ -86,6 +90,33 @@ def explained(engine: Engine) -> Iterator[None]:
     except DBAPIError as error:
         place = "/".join(filter(None, [engine.url.host, engine.url.database]))  # never the password
         raise UnavailableError(f"Cannot use the database {place}: {error.orig}") from None
+
+
+def is_damaged(file: Path) -> bool:
+    with closing(sqlite3.connect(file)) as connection:
+        try:
+            return bool(connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",))
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                return True
+            raise UnavailableError(f"Cannot use the database {file}: {error}") from None
+
+
+def rows(connection: Connection, table: Table, **where: Any) -> Iterator[dict[str, Any]]:
+    """In the order of their keys, and a few at a time, since a table can be larger than memory."""
+    query = table.select().filter_by(**where).order_by(*table.primary_key)
+    with connection.execute(query.execution_options(yield_per=_BATCH)) as result:
+        yield from map(dict, result.mappings())
+
+
+def settings_in(connection: Connection, table: Table) -> dict[str, str]:
+    return {row["name"]: row["value"] for row in rows(connection, table)}
+
+
+def add_rows(connection: Connection, table: Table, new: Iterable[Mapping[str, Any]]) -> None:
+    rest = iter(new)
+    while batch := list(islice(rest, _BATCH)):
+        connection.execute(table.insert(), batch)
 
 
 def versions(side: str) -> list[str]:

@@ -51,7 +51,7 @@ def alone(engine: Engine) -> Iterator[None]:
     def keep() -> None:
         # A restart of the server drops the lock, and an idle coordinator would not notice.
         while not stop.wait(_CHECK_SECONDS):
-            with suppress(DBAPIError, UnavailableError):
+            with suppress(DBAPIError):
                 lock.hold()
 
     keeper = threading.Thread(target=keep, name="kinhash database lock", daemon=True)
@@ -88,14 +88,14 @@ class _Lock:
                 return
             if not self._held_before:
                 raise RefusedError(
-                    "Another coordinator is using this database. Stop it first, or run the command in its home."
+                    "Another coordinator is using this database. Stop it, or run the command in its home."
                 )
             # What this coordinator has in memory is out of date now, so it must never write again.
             problem = "Another coordinator has taken over the database. Stop that one, and restart this one."
             if not self._displaced:
                 log.error(problem)
             self._displaced = True
-            raise UnavailableError(problem)
+            raise DBAPIError(None, None, UnavailableError(problem))  # to callers, it is as if it were down
 
     def release(self) -> None:
         if self._session:

@@ -1,6 +1,7 @@
 """Turns the TOML that people write into checked models, with messages that name the place and the cause."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any, Self
@@ -39,7 +40,7 @@ class Settings(BaseModel):
         except RecursionError:
             raise StudyError(f"{source} nests its values too deeply.") from None
         except ValueError as error:
-            raise StudyError(f"{source} is not valid TOML: {error}") from None
+            raise StudyError(f"{source} is not valid TOML: {error}{_hint(content, str(error))}") from None
 
     @classmethod
     def from_mapping(cls, given: Mapping[str, Any], source: str) -> Self:
@@ -51,6 +52,18 @@ class Settings(BaseModel):
                 for problem in error.errors()[:20]
             ]
             raise StudyError(f"{source}: " + "\n  ".join(problems)) from None
+
+
+def _hint(content: bytes, message: str) -> str:
+    """Text pasted from a document or a chat holds characters that only look like TOML's."""
+    place = re.search(r"at line (\d+), column (\d+)", message)
+    line = content.decode("utf-8-sig").split("\n")[int(place[1]) - 1] if place else ""
+    found = line[int(place[2]) - 1 :][:1] if place else ""
+    if found and (not found.isascii() or found in "\r`"):
+        return f". It has {found!a} there: use plain spaces, straight quotes and ordinary line ends."
+    return '. Text needs quotes, as in type = "number", and numbers take a decimal point.' * (
+        "value" in message
+    )
 
 
 def _plain(message: str) -> str:

@@ -1,7 +1,7 @@
 """One set of tests for the coordinator's store, on SQLite and on PostgreSQL."""
 
 import pytest
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from coordinator import schema
 from coordinator.state import State
@@ -130,7 +130,7 @@ def test_a_coordinator_that_was_displaced_never_writes_again(tmp_path, postgres_
     with opened(tmp_path, postgres_url) as first:
         with outage(postgres_url):
             pass
-        with opened(tmp_path, postgres_url), pytest.raises(UnavailableError, match="taken over"):
+        with opened(tmp_path, postgres_url), pytest.raises(DBAPIError, match="taken over"):
             Store(first).settings()
-        with pytest.raises(UnavailableError, match="taken over"), Store(first).change():
+        with pytest.raises(DBAPIError, match="taken over"), Store(first).change():
             pass

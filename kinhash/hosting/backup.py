@@ -1,0 +1,103 @@
+"""Backs a side up, whether or not it is running. It takes no lock and changes nothing in the home."""
+
+import sqlite3
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from coordinator import schema as coordinator_schema
+from kinhash.homes import Home
+from kinhash.hosting import backup_file, database
+from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
+from platform_node.schema import builds
+
+SHELVED = ("records_name", "model_name", "index_name")
+_PATIENCE_SECONDS = 600
+
+
+def back_up(home: Home, file: Path, database_url: str | None = None) -> dict[str, Any]:
+    _check_target(file, home.side)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        # Beside the target, so that the rename is atomic and no copy lands in a shared temporary folder.
+        with tempfile.TemporaryDirectory(prefix=f"{file.name}.draft-", dir=file.parent) as folder:
+            draft = Path(folder) / "backup"
+            if label := _try_once(home, database_url, draft):
+                backup_file.put_in_place(draft, file)
+                return {"file": str(file), "bytes": file.stat().st_size, "made_at": label.made_at}
+    raise UnavailableError("The node's data kept changing during the backup. Try again between refreshes.")
+
+
+def shelved_sets(connection: Connection) -> list[str]:
+    """The folders of arrays that a node's database names, relative to its home."""
+    named = connection.execute(select(builds.c.fingerprint, *builds.c[SHELVED]).order_by("fingerprint"))
+    return [f"builds/{fingerprint.hex()}/{name}" for fingerprint, *names in named for name in names if name]
+
+
+def _check_target(file: Path, side: str) -> None:
+    if file.is_dir() or not file.parent.is_dir():
+        raise NotFoundError(f"Cannot write {file}. Name a file in a folder that exists.")
+    if file.exists() and (file.stat().st_size or not file.is_file()):
+        with suppress(RefusedError):
+            if file.is_file() and backup_file.read_label(file, side):
+                return
+        raise RefusedError(f"{file} exists and is not a {side}'s backup. Choose another name.")
+
+
+def _try_once(home: Home, url: str | None, draft: Path) -> backup_file.Label | None:
+    """None if a refresh swapped the arrays meanwhile."""
+    copy = draft.with_name(backup_file.DATABASE)
+    contents = {backup_file.DATABASE: copy}
+    with database.looked_at(home, url, older_too=not url) as source:
+        (_copy_postgres if url else _copy_sqlite)(source, copy)
+        sets = shelved_sets(source) if home.side == "node" else []
+    if database.is_damaged(copy):
+        raise RefusedError(f"The {home.side}'s database is damaged. Restore it from the last backup.")
+    if home.side == "node":
+        arrays = {name: sorted((home.path / name).glob("*.npy")) for name in sets}
+        # A set is deleted only after the database has stopped naming it, so these lists are whole.
+        if _has_moved_on(home, sets):
+            return None
+        if gone := [name for name, files in arrays.items() if not files]:
+            raise RefusedError(f"{home.path / gone[0]} is missing. Restore the node from the last backup.")
+        contents |= {f"{name}/{path.name}": path for name, files in arrays.items() for path in files}
+        if (policy := home.path / backup_file.POLICY).exists():
+            contents[backup_file.POLICY] = policy
+    try:
+        return backup_file.write(draft, home.side, contents)
+    except FileNotFoundError:
+        if sets and _has_moved_on(home, sets):
+            return None
+        raise
+
+
+def _has_moved_on(home: Home, sets: list[str]) -> bool:
+    with database.looked_at(home, older_too=True) as connection:
+        return not set(sets) <= set(shelved_sets(connection))
+
+
+def _copy_sqlite(source: Connection, copy: Path) -> None:
+    original = source.connection.driver_connection
+    assert isinstance(original, sqlite3.Connection)
+    try:
+        with closing(sqlite3.connect(copy)) as target:
+            original.backup(target)
+            target.execute("PRAGMA journal_mode = DELETE")
+    except sqlite3.Error as error:
+        raise UnavailableError(f"The backup could not be written: {error}.") from None
+
+
+def _copy_postgres(source: Connection, copy: Path) -> None:
+    engine = database.sqlite(copy)
+    try:
+        with database.explained(engine):
+            database.migrate(engine, "coordinator", coordinator_schema.metadata)
+            with engine.begin() as target:
+                for table in coordinator_schema.metadata.sorted_tables:
+                    database.add_rows(target, table, database.rows(source, table))
+    finally:
+        engine.dispose()

@@ -1,0 +1,82 @@
+"""Runs the doctor's steps for a home, beside its node if that is running."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from kinhash.control import Client
+from kinhash.files import read_invite_file
+from kinhash.homes import Home
+from kinhash.hosting import background, database
+from kinhash.hosting.locking import RunningError, locked
+from kinhash_protocol.addresses import split_address
+from kinhash_protocol.errors import NotFoundError, UnavailableError
+from kinhash_protocol.invite import read_invite
+from kinhash_protocol.signing import Identity
+from platform_node import doctor, schema
+from platform_node.dialling import Route
+from platform_node.doctor_network import Probe
+
+
+class Checkup:
+    def __init__(
+        self,
+        home: Home,
+        invite: str | None = None,
+        proxy: str | None = None,
+        address: str | None = None,
+        invite_file: str | None = None,
+    ) -> None:
+        """`proxy`, `address` and `invite_file` are as for `node serve`."""
+        self._home, settings, self._builds = home, {}, []
+        with suppress(NotFoundError), database.looked_at(home) as connection:
+            settings = database.settings_in(connection, schema.settings)
+            self._builds = [row for row in database.rows(connection, schema.builds) if row["source"]]
+        self._identity = None
+        if invite_file and not invite and "site" not in settings:
+            invite = read_invite_file(Path(invite_file))
+        if invite:
+            invited = read_invite(invite)
+            self._site, self.route = invited.site, Route.of_invite(invited, proxy)
+        elif "site" in settings:
+            split_address(address := address or settings["address"])
+            proxy = settings.get("proxy") if proxy is None else proxy
+            self._site, self.route = settings["site"], Route(address, settings["trusted_ca"], proxy)
+        else:
+            raise NotFoundError(
+                f"No node has joined in {home.path}. Check --home, or give --invite to test before joining."
+            )
+        # The home's keys are for its own coordinator alone.
+        if (settings.get("site"), settings.get("trusted_ca")) == (self._site, self.route.trusted_ca):
+            self._identity = Identity(self._site, bytes.fromhex(settings["secret"]))
+        self.probe = Probe(self.route)
+
+    def findings(self) -> Iterator[doctor.Finding]:
+        probe = self.probe
+        yield from doctor.in_order(
+            {
+                "name": probe.name,
+                "port": probe.port,
+                "proxy": probe.proxy,
+                "certificate": probe.certificate,
+                "HTTP/2": lambda: background.run(
+                    doctor.check_stream(self.route, self._site, speaks_http2=probe.speaks_http2)
+                ),
+                "login": self._login if self._identity else "not joined yet; the invite is still unused",
+            }
+        )
+        yield from doctor.in_order({"data": self._data if self._builds else "no export is approved"})
+
+    def _login(self) -> str:
+        assert self._identity
+        # With the home's lock, no node is running or can start, so this login replaces no stream.
+        with suppress(RunningError), locked(self._home):
+            return background.run(doctor.check_login(self.route, self._identity))
+        with closing(Client(self._home)) as node:
+            status = node.call("status")
+        if not status["connected"]:
+            raise UnavailableError(f"The running node is not logged in. It says: {status['problems'][0]}")
+        return f"the running node is logged in as site {status['site']}"
+
+    def _data(self) -> str:
+        return doctor.check_data(self._builds)

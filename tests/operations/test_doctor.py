@@ -1,0 +1,134 @@
+import json
+import socket
+from datetime import timedelta
+
+import pytest
+
+from coordinator import certificates
+from kinhash.hosting import node
+from kinhash_protocol.errors import NotFoundError
+from tests.kit import eventually, make_people, make_study
+from tests.operations.servers import Authority, NetworkAt, command, free_port, nginx, serving, small_proxy
+
+STEPS = ["name", "port", "proxy", "certificate", "HTTP/2", "login", "data"]
+
+
+def doctor(network, *options):
+    done = command("node", "doctor", "--json", "--home", network.home("north").path, *options)
+    report = json.loads(done.stdout)
+    assert [entry["step"] for entry in report["steps"]] == STEPS
+    assert report["ok"] == (done.exit_code == 0) == (not report["failed"])
+    return report | {entry["step"]: entry for entry in report["steps"]}
+
+
+def fails_at(step, network, *options):
+    """The failing step's words."""
+    report = doctor(network, *options)
+    assert report["failed"] == [step]
+    assert all(report[later]["result"] == "skipped" for later in STEPS[STEPS.index(step) + 1 : -1])
+    return report[step]["detail"]
+
+
+def test_before_joining_it_needs_the_invite_and_leaves_it_unused(network, tmp_path, monkeypatch):
+    with pytest.raises(NotFoundError, match="--invite"):
+        doctor(network)
+    (file := tmp_path / "north.invite").write_text(network.invite("north"))
+    report = doctor(network, "--invite", file)
+    assert [report[step]["result"] for step in STEPS] == ["ok"] * 5 + ["skipped"] * 2
+    assert f"to 127.0.0.1, port {network.address.split(':')[1]}." in report["firewall_rule"]
+    monkeypatch.setenv("KINHASH_INVITE_FILE", str(file))
+    assert doctor(network) == report
+    assert not network.home("north").path.exists()
+
+    node.join(network.home("north"), file.read_text(), "tester")
+    assert doctor(network)["login"]["detail"] == "logged in as site north; the node is not running"
+
+
+def test_a_running_node_keeps_its_stream_and_a_revoked_one_fails_at_login(network):
+    network.enrol("north")
+    stream = eventually(lambda: network.hub.presence.streams.get("north"))
+    assert doctor(network)["login"]["detail"] == "the running node is logged in as site north"
+    assert network.hub.presence.streams["north"] is stream
+
+    network.operator.call("revoke", site="north", by="tester")
+    eventually(lambda: "revoked" in str(network.nodes["north"].site.link.problem))
+    assert "revoked" in fails_at("login", network)
+    network.stop("north")
+    assert "revoked" in fails_at("login", network)
+
+
+def test_name_port_and_proxy(network, monkeypatch):
+    invite = ["--invite", network.invite("north")]
+    with small_proxy("it:right", network.address) as proxy:
+        said = fails_at("proxy", network, *invite, "--proxy", f"it:wrong@{proxy}")
+        assert "user name and password" in said
+        assert "Basic" not in said  # this proxy repeats the request
+    assert "the proxy is not running" in fails_at("port", network, *invite, "--proxy", proxy)
+    with serving(lambda client: client.sendall(b"SSH-2.0-other\r\n")) as other:
+        assert "no HTTP reply" in fails_at("proxy", network, *invite, "--proxy", other)
+        node.join(network.home("north"), invite[1], "tester")
+        assert "handshake" in fails_at("certificate", network, "--coordinator", other)
+    network.stop("coordinator")
+    assert "refuses connections" in fails_at("port", network)
+
+    def unknown(*_, **__):
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    assert "hub.invalid, does not resolve" in fails_at("name", network, "--coordinator", "hub.invalid:443")
+
+
+def test_an_intercepting_proxy_is_named_by_its_issuer(network, tmp_path):
+    inspector = Authority(tmp_path / "inspector")
+    with (
+        NetworkAt(tmp_path / "box", "127.0.0.1:0", tls_files=inspector.issue()) as box,
+        small_proxy("", box.address) as proxy,
+    ):
+        said = fails_at("certificate", network, "--invite", network.invite("north"), "--proxy", proxy)
+    assert f"issued by {inspector.name}" in said
+    assert "intercepts TLS" in said
+
+
+@pytest.mark.parametrize(
+    ("host", "days", "cause"),
+    [("127.0.0.1", -1, "Check this machine's clock"), ("x.invalid", 9, "not for 127")],
+)
+def test_an_expired_or_misnamed_certificate(tmp_path, monkeypatch, host, days, cause):
+    monkeypatch.setattr(certificates, "_SERVER_LIFE", timedelta(days=days))
+    hospital = Authority(tmp_path / "hospital")
+    with NetworkAt(tmp_path, "127.0.0.1:0", hospital, tls_files=hospital.issue(host)) as network:
+        assert cause in fails_at("certificate", network, "--invite", network.invite("north"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ((" http2;", ";"), "does not offer HTTP/2"),
+        (("location /kinhash", "location /other"), "no gRPC stream"),
+    ],
+)
+def test_a_load_balancer_that_does_not_pass_grpc(tmp_path, change, cause):
+    hospital, port, upstream = Authority(tmp_path / "hospital"), free_port(), f"127.0.0.1:{free_port()}"
+    with (
+        NetworkAt(tmp_path, f"localhost:{port}", hospital, upstream) as network,
+        nginx(tmp_path, port, upstream, hospital.issue("localhost"), hospital.pem, [change]),
+    ):
+        assert cause in fails_at("HTTP/2", network, "--invite", network.invite("north"))
+
+
+def test_the_approved_source_is_read_again_and_no_value_is_shown(network, tmp_path):
+    study, file, people = make_study(["north", "south"]), tmp_path / "north.csv", make_people("north")
+    people.to_csv(file, index=False)
+    network.enrol("north", "south")
+    network.approve("north", study, network.offer(study), file)
+    assert doctor(network)["data"] == {"step": "data", "result": "ok", "detail": "fitness: 150 records"}
+
+    people.assign(sex="Jane Roe").to_csv(file, index=False)
+    said = fails_at("data", network)
+    assert "kinhash node refresh fitness" in said
+    assert "Jane" not in said
+    file.unlink()
+    network.stop("coordinator")
+    report = doctor(network)
+    assert report["failed"] == ["port", "data"]
+    assert f"{file}, the source of study fitness, is gone" in report["data"]["detail"]
