@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from tests.console.kit import PASSWORD, Visitor, link
@@ -7,7 +9,7 @@ from tests.kit import Network, make_study
 @pytest.fixture
 def visitor(network):
     """Logged in as `tester`, by a link."""
-    with Visitor.by_link(link(network)) as client:
+    with closing(Visitor.by_link(link(network))) as client:
         yield client
 
 

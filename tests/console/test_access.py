@@ -21,7 +21,9 @@ def wait(monkeypatch):
 
 def test_a_link_works_once_and_expires(network, wait):
     first, second = link(network), link(network)
-    assert Visitor(first).head(first).status_code == 405  # a link checker does not use it up
+    checker = Visitor(first)
+    assert checker.head(first).status_code == 200  # a link checker does not use it up
+    assert not checker.is_in
     holder = Visitor.by_link(first)
     assert holder.get(first).url.path == "/"
     other = Visitor(first)

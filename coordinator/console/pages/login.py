@@ -31,6 +31,13 @@ async def log_out(visit: Operator) -> Response:
     return visit.enter("", "/login")
 
 
+@router.head("/link/{secret}")
+async def check_link(visit: Anyone, secret: str) -> Response:
+    """FastAPI would hand HEAD to the page below, and a link checker would use the link up."""
+    visit.access.link(secret, enrolling=False)
+    return Response()
+
+
 @router.get("/link/{secret}")
 async def follow_link(visit: Anyone, secret: str) -> Response:
     if visit.known and secret not in visit.access.links:  # a second click on the same link
