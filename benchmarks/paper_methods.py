@@ -79,8 +79,12 @@ class Trial:
 @dataclass(frozen=True)
 class Outcome:
     estimates: Floats  # NaN where the method has none
-    seconds: dict[str, float]  # CPU time of each stage, over all threads
-    sim_sizes: Integers | None = None  # for each person asked about
+    measures: dict[str, float]  # CPU seconds of each stage, over all threads, and the mean `sim_size`
+    sim_sets: np.ndarray | None = None  # those asked about, by everyone
+
+    @property
+    def covered(self) -> np.ndarray:
+        return ~np.isnan(self.estimates)
 
 
 class Stopwatch:
@@ -115,7 +119,7 @@ def routed(
     if any(result.attrs["missing_sites"] for result in answers + sim_sets):
         raise SystemExit("A site did not answer, so the figures would be wrong. Run again with less load.")
     estimates = np.concatenate([answer["neighbour_mean"] for answer in answers])
-    return Outcome(estimates, watch.seconds, np.array([len(matches) for matches in sim_sets]))
+    return Outcome(estimates, watch.seconds | {"sim_size": np.mean([len(matches) for matches in sim_sets])})
 
 
 def direct(trial: Trial, key: bytes) -> Outcome:
@@ -129,22 +133,20 @@ def direct(trial: Trial, key: bytes) -> Outcome:
     watch.lap("predict")
     buckets = np.repeat(np.arange(len(hashed.counts)), hashed.counts)
     membership = csr_array((np.ones(len(buckets), bool), (hashed.rows, buckets)))
-    return Outcome(estimates, watch.seconds, (membership[asked] @ membership.T).sum(axis=1) - 1)
+    similar = (membership[asked] @ membership.T).toarray()
+    similar[np.arange(len(asked)), asked] = False
+    return Outcome(estimates, watch.seconds | {"sim_size": similar.sum(axis=1).mean()}, similar)
 
 
-def tuned(trial: Trial, **privacy: object) -> Outcome:
-    """The default scheme's `fill` at four sites. It estimates every gap, so only its build is timed."""
-    data, hidden = trial.sites(), trial.hidden
-    estimates = np.full(len(hidden.rows), np.nan)
-    watch = Stopwatch()
-    with kinhash.simulate(trial.study.changed(privacy=privacy), data) as federation:
-        watch.lap("build")
-        for site in federation.values():
-            filled = site.fill(rounded=False)
-            rows = filled.index.get_indexer(hidden.rows.astype(str))
-            own = rows >= 0
-            estimates[own] = filled.to_numpy()[rows[own], hidden.columns[own]]
-    return Outcome(estimates, watch.seconds)
+def nearest(trial: Trial, normalise: bool, k: int = 10) -> Integers:
+    """For each person asked about, the k at the least angle, which is what the papers' bits estimate."""
+    shown, asked = trial.features.encode(trial.hidden.shown), trial.asked
+    values = shown.values - normalise * trial.features.low[0]
+    vectors = csr_array((values, shown.items, shown.starts), shape=(len(shown), shown.width))
+    lengths = np.sqrt(vectors.power(2).sum(axis=1))
+    closeness = (vectors[asked] @ vectors.T).toarray() / np.where(lengths > 0, lengths, 1)
+    closeness[np.arange(len(asked)), asked] = -np.inf
+    return np.argsort(-closeness, axis=1, kind="stable")[:, :k]
 
 
 def pearson(trial: Trial, *, user_based: bool) -> Outcome:

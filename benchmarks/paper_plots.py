@@ -11,10 +11,10 @@ from PIL import Image
 # Colour, marker and line, in the order in which `compare` lists the methods.
 _STYLES = (
     ("#0072b2", "o", "-"),
+    ("#56b4e9", "d", "--"),
     ("#d55e00", "s", "-"),
     ("#009e73", "^", "-"),
     ("#666666", "", ":"),
-    ("#56b4e9", "d", "--"),
 )
 _PLAIN = ticker.StrMethodFormatter("{x:,g}")
 
@@ -29,7 +29,6 @@ def draw(result: dict, stem: Path) -> None:
 
 def _growth(result: dict) -> Figure:
     table = pd.DataFrame(result["sizes"])
-    table = table[~table["method"].str.startswith("Tuned")]
     titles = {
         "error": result["measure"],
         "build": "CPU seconds to build",
@@ -39,8 +38,7 @@ def _growth(result: dict) -> Figure:
     for panels, (growing, fixed) in zip(
         figure.subplots(2, 3), [("people", "items"), ("items", "people")], strict=True
     ):
-        # The fewest items can leave a person with no values, so "all people" is not one number.
-        rows = table[table[fixed] > 0.9 * table[fixed].max()]
+        rows = table[table[f"share_of_{fixed}"] == 1]
         for panel, (measure, title) in zip(panels, titles.items(), strict=True):
             for (method, own), (colour, marker, line) in zip(
                 rows.groupby("method", sort=False), _STYLES, strict=True

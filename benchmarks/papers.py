@@ -34,14 +34,14 @@ class Paper:
     symbols: tuple[str, str]  # for bits, and for tables
     grid: tuple[int, ...]  # of both; the last is the paper's main setting
     normalise: bool
-    shares: tuple[float, ...] = (0.25, 0.5)  # of the people or the items, beside the whole
-    asked: int = 200
-    scored: int = 4_000
-    draws: int = 3  # of the planes
+    shares: tuple[float, ...]  # of the people or the items, beside the whole
+    asked: int = 300
+    scored: int = 6_000
+    draws: int = 5  # of the planes
 
 
-PPCP = Paper("PPCP", "RMSE", ("UPCC", "IPCC"), ("M", "N"), (3, 6, 9, 12, 15), normalise=True)
-PDFM = Paper("PDFM", "MAE", ("UCF", "ICF"), ("a", "b"), (2, 4, 6, 8, 10), normalise=False)
+PPCP = Paper("PPCP", "RMSE", ("UPCC", "IPCC"), ("M", "N"), (3, 6, 9, 12, 15), True, (1 / 4, 1 / 2))
+PDFM = Paper("PDFM", "MAE", ("UCF", "ICF"), ("a", "b"), (2, 4, 6, 8, 10), False, (1 / 3, 2 / 3))
 EXPERIMENTS: dict[str, tuple[Paper, Callable[[], tuple[Study, pd.DataFrame]]]] = {
     "movielens": (PPCP, datasets.movielens),
     "wsdream-sample": (PDFM, datasets.wsdream_sample),
@@ -52,12 +52,20 @@ EXPERIMENTS: dict[str, tuple[Paper, Callable[[], tuple[Study, pd.DataFrame]]]] =
 def run(paper: Paper, study: Study, table: pd.DataFrame) -> dict:
     """One paper's experiments on one data set. The first of the `sizes` is the whole data."""
     shares = [(1, 1), *((share, 1) for share in paper.shares), *((1, share) for share in paper.shares)]
-    trials = [Trial.of(study, table, people, items, paper.asked, paper.scored) for people, items in shares]
-    sizes = [row for trial in trials for row in compare(paper, trial, with_tuned=trial is trials[0])]
-    grid = [
-        {"bits": bits, "tables": tables} | over_draws(paper, trials[0], bits, tables)
-        for bits, tables in product(paper.grid, repeat=2)
+    # Those asked about are in every share, so that a trend is not a change of test.
+    asked = min(paper.asked, round(min(paper.shares, default=1) * table[study.id].nunique()))
+    trials = [Trial.of(study, table, people, items, asked, paper.scored) for people, items in shares]
+    sizes = [
+        {"share_of_people": people, "share_of_items": items} | row
+        for (people, items), trial in zip(shares, trials, strict=True)
+        for row in compare(paper, trial)
     ]
+    whole, nearest = trials[0], methods.nearest(trials[0], paper.normalise)
+    grid = []
+    for bits, tables in product(paper.grid, repeat=2):
+        outcomes = draws(paper, whole, bits, tables)
+        recall = np.mean([np.take_along_axis(outcome.sim_sets, nearest, axis=1) for outcome in outcomes])
+        grid.append({"bits": bits, "tables": tables, "recall": recall} | score(paper, whole, outcomes))
     return {
         "paper": paper.name,
         "measure": paper.measure,
@@ -67,50 +75,53 @@ def run(paper: Paper, study: Study, table: pd.DataFrame) -> dict:
     }
 
 
-def compare(paper: Paper, trial: Trial, *, with_tuned: bool) -> list[dict]:
+def compare(paper: Paper, trial: Trial) -> list[dict]:
     """A row for each method, at the paper's main setting."""
-    size = {"people": len(trial.hidden.shown), "items": trial.features.width, "cells": len(trial.actual)}
-    print(f"{trial.study.name}: {size}, after {time.process_time():.0f} s", file=sys.stderr)
-    main, routed = paper.grid[-1], f"{paper.name}, federated"
-    outcomes = {
-        routed: methods.federated(trial.in_paper_scheme(main, main, paper.normalise)),
+    people, items, main = len(trial.hidden.shown), trial.features.width, paper.grid[-1]
+    size = {"people": people, "items": items, "asked": len(trial.asked), "cells": len(trial.actual)}
+    print(f"{trial.study.name}: {size}, after {time.process_time():.0f} CPU s", file=sys.stderr)
+    hashed = draws(paper, trial, main, main)
+    routed = methods.federated(trial.in_paper_scheme(main, main, paper.normalise))
+    rows = {
+        f"{paper.name}, direct": score(paper, trial, hashed),
+        f"{paper.name}, federated": score(paper, trial, [routed]),
+    }
+    baselines = {
         paper.baselines[0]: methods.pearson(trial, user_based=True),
         paper.baselines[1]: methods.pearson(trial, user_based=False),
         "Item mean": Outcome(trial.item_means, {}),
     }
-    if with_tuned:
-        outcomes["Tuned, no noise"] = methods.tuned(trial, epsilon="none")
-        outcomes["Tuned, default"] = methods.tuned(trial)
-    reference = losses(paper, trial, outcomes[routed])
-    rows = {
-        name: score(paper, trial, outcome)
-        | {"differs": is_clear(losses(paper, trial, outcome) - reference, trial.hidden.rows)}
-        for name, outcome in outcomes.items()
-    }
-    rows[f"{paper.name}, direct"] = over_draws(paper, trial, main, main)
+    for name, outcome in baselines.items():
+        gaps = (losses(paper, trial, [outcome]) - losses(paper, trial, hashed)).mean(axis=0)
+        rows[name] = score(paper, trial, [outcome], among=hashed)
+        rows[name]["differs"] = is_clear(gaps, trial.hidden.rows)
     return [size | {"method": name} | row for name, row in rows.items()]
 
 
-def over_draws(paper: Paper, trial: Trial, bits: int, tables: int) -> dict[str, float]:
-    """Means over draws of the planes, and the range of the error."""
+def draws(paper: Paper, trial: Trial, bits: int, tables: int) -> list[Outcome]:
     trial = trial.in_paper_scheme(bits, tables, paper.normalise)
-    keys = (draw.to_bytes(32) for draw in range(paper.draws))
-    scores = pd.DataFrame(score(paper, trial, methods.direct(trial, key)) for key in keys)
-    return scores.mean().to_dict() | {"lowest": scores["error"].min(), "highest": scores["error"].max()}
+    return [methods.direct(trial, draw.to_bytes(32)) for draw in range(paper.draws)]
 
 
-def losses(paper: Paper, trial: Trial, outcome: Outcome) -> np.ndarray:
-    """For each scored cell. One with no estimate gets its item's mean, so that silence cannot win."""
-    errors = np.where(np.isnan(outcome.estimates), trial.item_means, outcome.estimates) - trial.actual
+def losses(paper: Paper, trial: Trial, outcomes: list[Outcome]) -> np.ndarray:
+    """Outcomes by cells. A cell with no estimate gets its item's mean, so that silence cannot win."""
+    estimates = np.array([outcome.estimates for outcome in outcomes])
+    errors = np.where(np.isnan(estimates), trial.item_means, estimates) - trial.actual
     return errors**2 if paper.measure == "RMSE" else np.abs(errors)
 
 
-def score(paper: Paper, trial: Trial, outcome: Outcome) -> dict[str, float]:
-    loss, covered = pd.Series(losses(paper, trial, outcome)), ~np.isnan(outcome.estimates)
-    power = 0.5 if paper.measure == "RMSE" else 1
-    sim = {} if outcome.sim_sizes is None else {"sim_size": outcome.sim_sizes.mean()}
-    errors = {"error": loss.mean() ** power, "error_covered": loss[covered].mean() ** power}
-    return errors | {"coverage": covered.mean()} | sim | outcome.seconds
+def score(paper: Paper, trial: Trial, outcomes: list[Outcome], among: list[Outcome] | None = None) -> dict:
+    """Means over the outcomes. `error_covered` is on the cells that they cover, or else that `among` do."""
+    loss, power = losses(paper, trial, outcomes), 0.5 if paper.measure == "RMSE" else 1
+    covered = np.array([outcome.covered for outcome in among or outcomes])
+    row = {
+        "error": loss.mean() ** power,
+        "lowest": loss.mean(axis=1).min() ** power,
+        "highest": loss.mean(axis=1).max() ** power,
+        "error_covered": ((loss * covered).sum() / (covered.sum() or np.nan)) ** power,
+        "coverage": np.mean([outcome.covered for outcome in outcomes]),
+    }
+    return row | pd.DataFrame(outcome.measures for outcome in outcomes).mean().to_dict()
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -136,8 +147,9 @@ def main(arguments: list[str] | None = None) -> None:
             options.results.write_text(json.dumps(results, indent=1))
     for name, result in results.items():
         for part in ("sizes", "grid"):
-            table = pd.DataFrame(result[part]).round(3).to_string(index=False, na_rep="")
-            print(f"\n{name}, {result['measure']} and CPU seconds: {part}\n{table}")
+            table = pd.DataFrame(result[part]).filter(regex="^(?!share_of_)").round(3)
+            print(f"\n{name}, {part}: errors are {result['measure']}, and times are CPU seconds")
+            print(table.to_string(index=False, na_rep=""))
         draw(result, options.plots / name)
 
 

@@ -38,7 +38,7 @@ def test_the_direct_path_equals_routed_queries(tmp_path, kind, normalise):
         direct = paper_methods.direct(trial, build.ready.keys.hashing_key)
     assert np.isfinite(routed.estimates).any()
     np.testing.assert_allclose(direct.estimates, routed.estimates)
-    np.testing.assert_array_equal(direct.sim_sizes, routed.sim_sizes)
+    assert direct.measures["sim_size"] == routed.measures["sim_size"] > 0
 
 
 def test_a_run_scores_every_method_and_can_be_redrawn(tmp_path):
@@ -50,13 +50,13 @@ def test_a_run_scores_every_method_and_can_be_redrawn(tmp_path):
     paper = replace(papers.PPCP, grid=(1, 8), shares=(), asked=20, draws=1)
     result = papers.run(paper, study, table)
     errors = {row["method"]: row["error"] for row in result["sizes"]}
-    for method in ("UPCC", "IPCC", "PPCP, direct", "PPCP, federated", "Tuned, no noise"):
+    for method in ("UPCC", "IPCC", "PPCP, direct", "PPCP, federated"):
         assert errors[method] < errors["Item mean"], method
     sizes = {(row["bits"], row["tables"]): row["sim_size"] for row in result["grid"]}
     assert sizes[8, 1] < sizes[8, 8] < sizes[1, 8] <= 59
 
     trial = Trial.of(study, table, 1, 1, paper.asked, paper.scored)
-    silent = papers.score(paper, trial, Outcome(np.full(len(trial.actual), np.nan), {}))
+    silent = papers.score(paper, trial, [Outcome(np.full(len(trial.actual), np.nan), {})])
     assert (silent["error"], silent["coverage"]) == (errors["Item mean"], 0)
 
     (tmp_path / "results.json").write_text(json.dumps({"made-up": result}))
