@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +25,13 @@ from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableErro
 from kinhash_protocol.invite import write_invite
 from kinhash_protocol.study import Study
 from kinhash_protocol.v1.identity_pb2 import Invite
-from kinhash_protocol.v1.service_pb2_grpc import add_CoordinatorServiceServicer_to_server
 
 log = logging.getLogger(__name__)
 
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second coordinator would silently share the port
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    ("grpc.max_allowed_incoming_connections", limits.CONNECTIONS),
     ("grpc.max_concurrent_streams", 256),  # a load balancer may put every node on one connection
     ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.max_connection_idle_ms", 30_000),
@@ -115,8 +115,7 @@ class Coordinator:
         listen = listen or (self.address if is_loopback(host) else f"[::]:{port}")
         split_address(listen)
         certificate = ServerCertificate(self.settings, tls_files)
-        server = grpc.aio.server(options=_SERVER_OPTIONS)
-        add_CoordinatorServiceServicer_to_server(self._service, server)  # type: ignore[arg-type]
+        server = grpc.aio.server(handlers=[self._service.handler()], options=_SERVER_OPTIONS)
         try:
             port = server.add_secure_port(listen, certificate.credentials())
         except RuntimeError:
@@ -136,17 +135,26 @@ class Coordinator:
                 self.presence.cut(site)
             await server.stop(grace=1)
             self.certificate = None
-            await self.registry.apply(_note_seen, dict(self.presence.seen))
+            with _logged():
+                await self.registry.apply(_note_seen, dict(self.presence.seen))
 
     async def _keep_up(self, certificate: ServerCertificate) -> None:
         while True:
             await asyncio.sleep(60)
-            try:
+            with _logged():
                 certificate.renew()
+            with _logged():
                 self._service.uploads.forget_stale()
                 await self.registry.apply(_note_seen, dict(self.presence.seen))
-            except Exception as error:  # such as a full disk; the next minute tries again
-                log.error("%s", describe_fault(error))
+
+
+@contextmanager
+def _logged() -> Iterator[None]:
+    """For upkeep that can wait, as when the disk is full."""
+    try:
+        yield
+    except Exception as error:
+        log.error("%s", describe_fault(error))
 
 
 def _note_seen(state: State, change: Change, seen: dict[str, tuple[str, str]]) -> None:

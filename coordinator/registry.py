@@ -7,6 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from coordinator.state import State
 from coordinator.store import Change, Store
+from kinhash_protocol.errors import KinhashError
 from kinhash_protocol.exchange import Signal
 
 _Arguments = ParamSpec("_Arguments")
@@ -20,6 +21,7 @@ class Registry:
         self.version = 1 + secrets.randbits(62)  # a node that knew the state before a restart must not match
         self.changed = Signal()
         self._lock = asyncio.Lock()
+        self._in_doubt = False  # whether the database may be ahead of `state`
 
     async def apply(
         self,
@@ -36,9 +38,15 @@ class Registry:
 
         async def in_turn() -> _Result:
             async with self._lock:
-                result, self.state = await asyncio.to_thread(commit)
-                self.version += 1
-                self.changed.fire()
+                if self._in_doubt:
+                    self._publish(await asyncio.to_thread(self.store.load, self.state))
+                try:
+                    result, state = await asyncio.to_thread(commit)
+                except Exception as error:
+                    # A database can fail after it has stored a change, or before it says so.
+                    self._in_doubt = not isinstance(error, KinhashError)
+                    raise
+                self._publish(state)
                 return result
 
         # A caller whose stream is cut must not leave the database ahead of memory.
@@ -50,3 +58,8 @@ class Registry:
         """Wait for the changes that are under way."""
         async with self._lock:
             pass
+
+    def _publish(self, state: State) -> None:
+        self.state, self._in_doubt = state, False
+        self.version += 1
+        self.changed.fire()

@@ -3,29 +3,36 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from coordinator import enrolment, studies
 from coordinator.presence import Presence, Stream
 from coordinator.registry import Registry
 from coordinator.routing import Router
-from coordinator.throttle import Throttle
+from coordinator.throttle import Throttle, network_of
 from coordinator.traffic import Traffic
 from coordinator.uploads import Uploads
 from kinhash_protocol import limits, signing
+from kinhash_protocol.decoding import decode
 from kinhash_protocol.errors import RefusedError, UnavailableError, describe_fault
 from kinhash_protocol.exchange import Exchange
-from kinhash_protocol.v1 import study_pb2
+from kinhash_protocol.v1 import service_pb2, study_pb2
 from kinhash_protocol.v1.build_pb2 import Fetch
 from kinhash_protocol.v1.identity_pb2 import Challenge, Hello, JoinRequest, JoinResponse
 from kinhash_protocol.v1.service_pb2 import Call, ConnectRequest, ConnectResponse, Frame, Reply
 
 log = logging.getLogger(__name__)
 Context = grpc.aio.ServicerContext[Any, Any]
+_Message = TypeVar("_Message", bound=Message)
+_SERVICE = service_pb2.DESCRIPTOR.services_by_name["CoordinatorService"].full_name
+_BROKEN = (grpc.aio.BaseError, grpc.aio.InternalError)
 
 
 class Service:
@@ -34,50 +41,76 @@ class Service:
         self._presence = presence
         self._router = Router(presence, traffic)
         self._throttle = Throttle(limits.LOGINS_PER_SECOND, 4 * limits.LOGINS_PER_SECOND)
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._fetching: defaultdict[tuple[str, str], asyncio.Semaphore] = defaultdict(
+            partial(asyncio.Semaphore, limits.PARTS_IN_FLIGHT)
+        )
         self.uploads = Uploads(registry)
 
-    async def Join(self, request: JoinRequest, context: Context) -> JoinResponse:
-        await self._admit(context)
-        try:
+    def handler(self) -> grpc.GenericRpcHandler:
+        """Both calls get their bytes as a stream, and decode them here.
+
+        Given a unary call or a decoder, gRPC would wait for a stranger's message for ever, and parse it,
+        before any of our limits applied. On the wire there is no difference.
+        """
+        methods = {
+            "Join": grpc.stream_unary_rpc_method_handler(self._join, None, JoinResponse.SerializeToString),
+            "Connect": grpc.stream_stream_rpc_method_handler(
+                self._connect, None, ConnectResponse.SerializeToString
+            ),
+        }
+        return grpc.method_handlers_generic_handler(_SERVICE, methods)
+
+    async def _join(self, requests: object, context: Context) -> JoinResponse:
+        async with self._admitted(context):
+            request = await _from_stranger(JoinRequest, context)
             enrolment.check_join(self._registry.state, request)  # a stranger never waits for the database
             await self._registry.apply(enrolment.join, request)
-        except RefusedError as error:
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         return JoinResponse()
 
-    async def Connect(self, requests: object, context: Context) -> None:
-        await self._admit(context)
-        try:
-            async with asyncio.timeout(limits.LOGIN_SECONDS):
-                hello, version = await self._log_in(context)
-        except TimeoutError:
-            await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "The login took too long.")
-        except RefusedError as error:
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+    async def _connect(self, requests: object, context: Context) -> None:
+        async with self._admitted(context):
+            hello, version = await self._log_in(context)
 
         async def read() -> Sequence[Frame] | None:
-            message = await context.read()
-            return message.frames if isinstance(message, ConnectRequest) else None
+            content = await context.read()
+            return decode(ConnectRequest, content).frames if isinstance(content, bytes) else None
 
         site = hello.site
-        exchange = Exchange(partial(self._serve, site), lambda error: log.error("%s", describe_fault(error)))
+        exchange = Exchange(partial(self._serve, site), _log_fault)
         stream = Stream(exchange, _plain(hello.software, 40), version)
         self._presence.arrive(site, stream)
         log.debug("%s is online", site)
         try:
             await exchange.run(read, lambda frames: context.write(ConnectResponse(frames=frames)))
-        except (grpc.aio.BaseError, grpc.aio.InternalError):
-            pass  # the stream broke, and the node will dial again
+        except _BROKEN:
+            pass  # the node will dial again
+        except RefusedError as error:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
         finally:
             self._presence.depart(site, stream)
             log.debug("%s is offline", site)
 
-    async def _admit(self, context: Context) -> None:
-        if not self._throttle.allows(context.peer().rpartition(":")[0]):
+    @asynccontextmanager
+    async def _admitted(self, context: Context) -> AsyncIterator[None]:
+        """What comes before a login is limited in rate and in time."""
+        if not self._throttle.allows(network_of(context.peer())):
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "Too many attempts from this address.")
+        try:
+            async with asyncio.timeout(limits.LOGIN_SECONDS):
+                yield
+        except TimeoutError:
+            await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "The login took too long.")
+        except RefusedError as error:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+        except _BROKEN:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "The stream broke.")
+        except Exception as error:  # such as a full disk; gRPC would send the error's text to the stranger
+            _log_fault(error)
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "The coordinator met an internal error.")
 
     async def _log_in(self, context: Context) -> tuple[Hello, int]:
-        hello = (await _next(context)).hello
+        hello = (await _from_stranger(ConnectRequest, context)).hello
         # 1. Agree on a version.
         version = max(set(hello.protocol_versions[:20]) & set(limits.PROTOCOL_VERSIONS), default=0)
         if not version:
@@ -88,7 +121,7 @@ class Service:
         # 2. The node signs a nonce that is fresh for this stream, so a recorded login is of no use.
         nonce = secrets.token_bytes(32)
         await context.write(ConnectResponse(challenge=Challenge(protocol_version=version, nonce=nonce)))
-        signature = (await _next(context)).login.signature
+        signature = (await _from_stranger(ConnectRequest, context)).login.signature
         # 3. A stranger gets one reply, whichever check fails, and so cannot list the sites.
         refusal = RefusedError(
             "The coordinator does not know this node, or has revoked it. Ask for a new invite."
@@ -119,28 +152,30 @@ class Service:
                 return Reply(
                     manifest=registry.state.build_for(site, call.get_manifest.fingerprint).manifest.content
                 )
-            case "approve":
-                if not registry.state.build_for(site, call.approve.fingerprint).memberships[site].approved:
-                    await registry.apply(studies.approve, site, call.approve)
-            case "leave":
-                build = registry.state.builds.get(call.leave.fingerprint)
-                if build and build.includes(site):
-                    await registry.apply(studies.leave, site, call.leave.fingerprint)
             case "upload_part":
                 self.uploads.receive(site, call.upload_part)
-            case "commit_upload":
-                await self.uploads.commit(site, call.commit_upload)
+            case "approve" | "leave" | "commit_upload":
+                async with self._turns[site]:  # so that one site's changes cannot crowd out the others'
+                    await self._change(site, call)
             case _:
                 raise RefusedError("The coordinator does not know that call.")
         return Reply()
+
+    async def _change(self, site: str, call: Call) -> None:
+        registry = self._registry
+        if call.HasField("commit_upload"):
+            await self.uploads.commit(site, call.commit_upload)
+        elif call.HasField("leave"):
+            build = registry.state.builds.get(call.leave.fingerprint)
+            if build and build.includes(site):
+                await registry.apply(studies.leave, site, call.leave.fingerprint)
+        elif not registry.state.build_for(site, call.approve.fingerprint).memberships[site].approved:
+            await registry.apply(studies.approve, site, call.approve)
 
     async def _relay(self, site: str, fetch: Fetch) -> Reply:
         build = self._registry.state.build_for(site, fetch.fingerprint)
         if not build.includes(fetch.sender) or len(fetch.step) > 40:
             raise RefusedError("The sender is not a member of the build.")
-        exchange = await self._presence.reach(fetch.sender)
-        if not exchange:
-            raise UnavailableError(f"Site {fetch.sender} is offline.")
         passed = Fetch(
             fingerprint=fetch.fingerprint,
             step=fetch.step,
@@ -148,16 +183,21 @@ class Service:
             recipient=site,
             part=fetch.part,
         )
-        part = (await exchange.call(Call(fetch=passed))).part
+        # A fetch waits at its sender, so without this one site could use up all of another's calls.
+        async with self._fetching[site, fetch.sender]:
+            exchange = await self._presence.reach(fetch.sender)
+            if not exchange:
+                raise UnavailableError(f"Site {fetch.sender} is offline.")
+            part = (await exchange.call(Call(fetch=passed))).part
         if part.ByteSize() > limits.PART_BYTES + 64:
             raise RefusedError(f"Site {fetch.sender} sent a part that is too large.")
         return Reply(part=part)
 
     async def _sync(self, site: str, sync: study_pb2.Sync) -> study_pb2.Standing:
         registry = self._registry
-        stages = {entry.fingerprint: _plain(entry.stage, 300) for entry in sync.progress[:1_000]}
+        stages = {entry.fingerprint: entry.stage for entry in sync.progress[:1_000]}
         if stream := self._presence.streams.get(site):
-            stream.stages = {key: stage for key, stage in stages.items() if key in registry.state.builds}
+            stream.stages = {key: _plain(stages[key], 300) for key in stages.keys() & registry.state.builds}
             self._presence.heard(site, stream)
         await registry.changed.until(lambda: registry.version != sync.version, limits.HEARTBEAT_SECONDS)
         standing = study_pb2.Standing(version=registry.version)
@@ -179,11 +219,17 @@ class Service:
         return standing
 
 
-async def _next(context: Context) -> ConnectRequest:
-    message = await context.read()
-    if not isinstance(message, ConnectRequest):
+async def _from_stranger(kind: type[_Message], context: Context) -> _Message:
+    content = await context.read()
+    if not isinstance(content, bytes):
         raise RefusedError("The stream ended before the login.")
-    return message
+    if len(content) > limits.LOGIN_BYTES:
+        raise RefusedError(f"Before the login, a message may have {limits.LOGIN_BYTES:,} bytes at most.")
+    return decode(kind, content)
+
+
+def _log_fault(error: Exception) -> None:
+    log.error("%s", describe_fault(error))
 
 
 def _plain(text: str, most: int) -> str:

@@ -1,7 +1,15 @@
 """Limits how often anyone who has not logged in may try something."""
 
+import ipaddress
 import time
 from collections import OrderedDict
+from urllib.parse import unquote
+
+
+def network_of(peer: str) -> str:
+    """Whom a gRPC peer, like ipv4:192.0.2.1:5000, counts as. One IPv6 subscriber has a whole /64."""
+    kind, _, host = unquote(peer).rpartition(":")[0].partition(":")
+    return str(ipaddress.ip_interface(f"{host.strip('[]')}/64").network) if kind == "ipv6" else host
 
 
 class Throttle:

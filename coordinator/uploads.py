@@ -30,14 +30,26 @@ class Uploads:
         await self._registry.settle()  # the first try of a repeated commit may still be under way
         if self._registry.state.build_for(site, commit.fingerprint).uploads.get(site) == commit.upload:
             return
-        upload, parts = self._waiting.pop((site, commit.fingerprint), ("", {}))
+        key = (site, commit.fingerprint)
+        upload, parts = self._waiting.get(key, ("", {}))
         if upload != commit.upload or not parts or not len(parts) == max(parts) + 1 == commit.parts:
             raise UnavailableError("Parts of the upload are missing. Send it again.")
         ordered = [parts[number] for number in range(commit.parts)]
-        await self._registry.apply(studies.store_upload, site, commit.fingerprint, upload, ordered)
+        # If the database fails, as on a full disk, the parts stay, and the site repeats only its commit.
+        try:
+            await self._registry.apply(studies.store_upload, site, commit.fingerprint, upload, ordered)
+        except RefusedError:
+            self._forget(key, upload)
+            raise
+        self._forget(key, upload)
 
     def forget_stale(self) -> None:
         builds = self._registry.state.builds
-        for site, fingerprint in list(self._waiting):
-            if fingerprint not in builds or not builds[fingerprint].includes(site):
+        for (site, fingerprint), (upload, _) in list(self._waiting.items()):
+            build = builds.get(fingerprint)
+            if not build or not build.includes(site) or build.memberships[site].upload == upload:
                 del self._waiting[site, fingerprint]
+
+    def _forget(self, key: tuple[str, bytes], upload: str) -> None:
+        if key in self._waiting and self._waiting[key][0] == upload:
+            del self._waiting[key]

@@ -17,20 +17,20 @@ from kinhash_protocol.exchange import Signal
 from kinhash_protocol.manifest import Manifest, show_fingerprint
 from kinhash_protocol.packing import RUN, pack, split
 from kinhash_protocol.signing import Identity
-from kinhash_protocol.v1.index_pb2 import CommitUpload, UploadPart
 from kinhash_protocol.v1.service_pb2 import Call
 from kinhash_protocol.v1.study_pb2 import Approval, BuildState
 from platform_node import models
 from platform_node.index import Index, Shared, check_not_much_shorter, index_arrays
-from platform_node.journal import Journal, several_at_once
+from platform_node.journal import Journal
 from platform_node.keys import BuildKeys
 from platform_node.ledger import check_policy
 from platform_node.link import Link
-from platform_node.maths.cells import Records
+from platform_node.maths.cells import Arrays, Records
 from platform_node.policy import PolicyFile
 from platform_node.rounds import Conference
 from platform_node.shelf import Shelf
-from platform_node.store import Store
+from platform_node.store import Store, failure_to_store
+from platform_node.uploading import upload
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +78,9 @@ class Build:
         self.ready: Ready | None = None
         self.retiring: Ready | None = None  # what the coordinator may still be routing to
         self._working = asyncio.Lock()
+        self._announced = ""  # the last upload in the audit log
         if row["index_name"]:
-            self.ready = self._load()
+            self.ready = self._load(row)
 
     @property
     def shelved(self) -> list[str | None]:
@@ -104,10 +105,10 @@ class Build:
                     await step()
                 pause, self.problem = 0.0, None
             except UnavailableError:
-                pause = 0.2
+                pause = min(2 * pause + 0.1, limits.RETRY_SECONDS)
             except Exception as error:
                 self._note_problem(error)
-                pause = min(2 * pause + 0.5, 6.0)
+                pause = min(2 * pause + 0.5, limits.RETRY_SECONDS)
             site.changed.fire()
             await asyncio.sleep(pause)
 
@@ -120,15 +121,15 @@ class Build:
                 await asyncio.to_thread(check_not_much_shorter, self.study, self._records(), records)
             try:
                 names = {"records_name": await self._put(records.arrays)}
-                if ready := self.ready:
+                if old := self.ready:
                     names["index_name"] = await self._put(
-                        lambda: index_arrays(ready.shared, records, ready.index)
+                        lambda: index_arrays(old.shared, records, old.index)
                     )
+                # The old arrays go once the new are recorded, so first the new must be seen to load.
+                new = await asyncio.to_thread(self._load, self.row | facts | names, old) if old else None
                 self.record(by, "refresh", f"{len(records):,} records", **facts, **names)
-                self.refresh_failed = False
-                if ready:
-                    self.retiring = ready if self.uploaded else self.retiring
-                    self.ready = self._load(ready)
+                self.retiring = old if self.uploaded else self.retiring
+                self.ready, self.refresh_failed = new, False
             finally:
                 await asyncio.to_thread(self._site.shelf.clear, self.fingerprint, self.shelved)
         self._site.changed.fire()
@@ -153,9 +154,8 @@ class Build:
 
     async def _build(self) -> None:
         site = self._site
-        check_policy(
-            site.policy.current(), site.store, self.manifest
-        )  # it may have changed since the approval
+        # The policy may have changed since the approval.
+        check_policy(site.policy.current(), site.store, self.manifest)
         conference = Conference(site.identity, self.manifest, site.store, site.journal, site.link)
         if not self.row["keys"]:
             self._report("agreeing on keys")
@@ -175,14 +175,13 @@ class Build:
                 self._report("hashing")
                 shared = Shared.of(self.study, keys.hashing_key, model)
                 names["index_name"] = await self._put(lambda: index_arrays(shared, records, None))
-                detail = show_fingerprint(self.fingerprint)
-                self.record(
-                    "node", "build", detail, standing="built", built_at=timestamp(), secret=None, **names
-                )
+                built = names | {"standing": "built", "built_at": timestamp(), "secret": None}
+                ready = await asyncio.to_thread(self._load, self.row | built)
+                self.record("node", "build", show_fingerprint(self.fingerprint), **built)
             except Exception:
                 site.shelf.clear(self.fingerprint, self.shelved)
                 raise
-            self.ready = self._load()
+            self.ready = ready
 
     async def _upload(self) -> None:
         assert self.ready
@@ -191,34 +190,11 @@ class Build:
         await link.online(None)
         parts = split(pack(RUN, index.hashed.tokens, index.hashed.counts))
         detail = f"{len(index.hashed.rows):,} (record id, index) pairs, {sum(map(len, parts)):,} bytes"
-        with self._site.store.change() as change:
-            change.log("node", "upload", self.study.name, detail)
-
-        async def send(call: Call) -> None:
-            # Only a cut stream is tried again here, so an upload gets through a proxy that cuts them all.
-            while True:
-                await link.online(None)
-                exchange = link.exchange
-                try:
-                    await link.call(call)
-                    return
-                except UnavailableError:
-                    await asyncio.sleep(0.05)
-                    if link.exchange is exchange:
-                        raise
-
-        def part(number: int) -> Call:
-            piece = UploadPart(
-                fingerprint=self.fingerprint, upload=index.name, part=number, content=parts[number]
-            )
-            return Call(upload_part=piece)
-
-        await several_at_once(send, map(part, range(len(parts))))
-        await send(
-            Call(
-                commit_upload=CommitUpload(fingerprint=self.fingerprint, upload=index.name, parts=len(parts))
-            )
-        )
+        if self._announced != index.name:  # a retry sends the same bytes
+            with self._site.store.change() as change:
+                change.log("node", "upload", self.study.name, detail)
+            self._announced = index.name
+        await upload(link, self.fingerprint, index.name, parts)
         if self.state:
             self.state.upload = index.name
         self._report("uploaded")
@@ -234,18 +210,18 @@ class Build:
     async def _put(self, make: Callable[[], dict[str, Any]]) -> str:
         return await asyncio.to_thread(lambda: self._site.shelf.put(self.fingerprint, make()))
 
-    def _load(self, before: Ready | None = None) -> Ready:
-        site, row = self._site, self.row
+    def _load(self, row: dict[str, Any], before: Ready | None = None) -> Ready:
+        def get(column: str) -> Arrays:
+            return self._site.shelf.get(self.fingerprint, row[column])
+
         if before:
             keys, shared = before.keys, before.shared
         else:
-            keys = BuildKeys.from_bytes(site.name, self.manifest, row["keys"])
-            arrays = site.shelf.get(self.fingerprint, row["model_name"]) if row["model_name"] else None
-            shared = Shared.of(
-                self.study, keys.hashing_key, models.from_arrays(self.study, arrays) if arrays else None
-            )
+            keys = BuildKeys.from_bytes(self._site.name, self.manifest, row["keys"])
+            model = models.from_arrays(self.study, get("model_name")) if row["model_name"] else None
+            shared = Shared.of(self.study, keys.hashing_key, model)
         index = Index.from_arrays(
-            row["index_name"], self._records(), site.shelf.get(self.fingerprint, row["index_name"])
+            row["index_name"], Records.from_arrays(get("records_name")), get("index_name")
         )
         return Ready(self.manifest, keys, shared, index, row["data_at"], row["built_at"])
 
@@ -255,7 +231,7 @@ class Build:
 
     def _note_problem(self, error: Exception) -> None:
         described = str(error) if isinstance(error, KinhashError) else describe_fault(error)
-        problem = described.partition("\n")[0]
+        problem = failure_to_store(error) or described.partition("\n")[0]
         if problem != self.problem:
             log.error("Study %s: %s", self.study.name, described)
         self.problem = problem

@@ -1,6 +1,7 @@
 """A build's sealed messages. Each is stored once, before it can be fetched, and never replaced."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
@@ -62,13 +63,17 @@ async def fetch(link: Link, fingerprint: bytes, step: str, sender: str) -> bytes
 
     async def one(number: int) -> Part:
         call = Call(fetch=Fetch(fingerprint=fingerprint, step=step, sender=sender, part=number))
+        pause = 0.05
         while True:
+            asked_at = time.monotonic()
             try:
                 if (part := (await link.call(call)).part).parts:
                     return part
             except UnavailableError:
                 pass
-            await asyncio.sleep(0.1)
+            # A site can be away for days, with every other one asking after it.
+            await asyncio.sleep(asked_at + pause - time.monotonic())
+            pause = min(1.5 * pause, 1.0)
 
     first = await one(0)
     if first.parts > limits.BUILD_MESSAGE_BYTES // limits.PART_BYTES:

@@ -59,7 +59,7 @@ class Link:
     async def run(self) -> None:
         pause, told = 0.0, ""
         while True:
-            self._welcomed_at = math.inf
+            self._welcomed_at, dialled_at = math.inf, time.monotonic()
             try:
                 async with self.route.dial() as channel:
                     await self._converse(CoordinatorServiceStub(channel).Connect())
@@ -81,7 +81,7 @@ class Link:
                 pause = 3.0 if isinstance(self.problem, RefusedError) else min(1.0, 2 * pause + 0.05)
                 if told != str(self.problem):
                     log.warning("%s", told := str(self.problem))
-            await asyncio.sleep(pause * random.uniform(0.7, 1))
+            await asyncio.sleep(dialled_at + pause * random.uniform(0.7, 1) - time.monotonic())
 
     async def _converse(self, stream: Stream) -> None:
         async with asyncio.timeout(limits.LOGIN_SECONDS):

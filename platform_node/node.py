@@ -192,6 +192,7 @@ class Node:
             await asyncio.sleep(60)
             try:
                 self.answers.expire()
+                self.site.store.erase_history()
             except Exception as error:  # such as a full disk; the next day tries again
                 log.error("%s", describe_fault(error))
             await asyncio.sleep(24 * 3_600)

@@ -9,9 +9,11 @@ import secrets
 import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
+from kinhash_protocol.errors import RefusedError
 from platform_node.maths.cells import Arrays
 
 _MAP_FROM_BYTES = 2**22  # each mapping holds a file open
@@ -31,7 +33,8 @@ class Shelf:
         try:
             for key, array in arrays.items():
                 with (folder / f"{key}.npy").open("wb") as file:
-                    np.save(file, array, allow_pickle=False)
+                    # Given the file itself, NumPy writes through C and misses a disk that fills at the end.
+                    np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
                     file.flush()
                     os.fsync(file.fileno())
             for parent in (folder, folder.parent, self._folder) if os.name == "posix" else ():
@@ -44,12 +47,18 @@ class Shelf:
         return folder.name
 
     def get(self, fingerprint: bytes, name: str) -> Arrays:
-        return {
-            file.stem: np.asarray(
-                np.load(file, mmap_mode="r" if file.stat().st_size > _MAP_FROM_BYTES else None)
-            )
-            for file in (self._folder / fingerprint.hex() / name).iterdir()
-        }
+        folder = self._folder / fingerprint.hex() / name
+        try:
+            return {
+                file.stem: np.asarray(
+                    np.load(file, mmap_mode="r" if file.stat().st_size > _MAP_FROM_BYTES else None)
+                )
+                for file in folder.iterdir()
+            }
+        except (FileNotFoundError, EOFError, ValueError):
+            raise RefusedError(
+                f"The arrays in {folder} are missing or damaged. Restore the node from a backup."
+            ) from None
 
     def clear(self, fingerprint: bytes, keep: Collection[str | None] = ()) -> None:
         """Delete a build's sets. Where the system refuses to delete a mapped file, `sweep` does it later."""

@@ -1,15 +1,25 @@
 """Reads and writes the node's SQLite database, from the event loop's thread alone."""
 
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Executable, insert, select, update
+from sqlalchemy.exc import OperationalError
 
 from kinhash_protocol import audit_chain
 from platform_node import schema
 
 _ADD_ENTRY = insert(schema.audit)
+
+
+def failure_to_store(error: Exception) -> str | None:
+    """The cause and the remedy, if the error came from the disk. Neither kind quotes a value."""
+    if isinstance(error, OperationalError | OSError):
+        cause = error.orig if isinstance(error, OperationalError) else error.strerror
+        return f"the node cannot use its home ({cause}); once that is mended, it goes on by itself"
+    return None
 
 
 class Change:
@@ -54,7 +64,8 @@ class Store:
 
     def erase_history(self) -> None:
         """Empty the write-ahead log, which still holds what was just deleted."""
-        self._pragma("wal_checkpoint(TRUNCATE)")
+        with suppress(sqlite3.OperationalError):  # on a full disk, the node's upkeep does it later
+            self._pragma("wal_checkpoint(TRUNCATE)")
 
     def rows(self, query: Executable) -> list[dict[str, Any]]:
         with self._connection.begin():

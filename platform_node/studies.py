@@ -50,7 +50,8 @@ class Studies:
 
     def of(self, study: str) -> list[Build]:
         """Oldest first: at most one that serves, then one that amends it."""
-        return [build for build in self.builds.values() if build.study.name == study]
+        builds = [build for build in self.builds.values() if build.study.name == study]
+        return sorted(builds, key=lambda build: build.manifest.revision)  # a clock can be set back
 
     async def run(self) -> None:
         for build in self.builds.values():
@@ -130,11 +131,15 @@ class Studies:
                 "approved_at": timestamp(),
                 "approved_by": by,
                 "secret": secrets.token_bytes(32),
-                "records_name": await asyncio.to_thread(site.shelf.put, fingerprint, records.arrays()),
             }
-            with site.store.change() as change:
-                change.execute(schema.builds.insert(), row)
-                change.log(by, "approve", manifest.study.name, detail)
+            try:
+                row["records_name"] = await asyncio.to_thread(site.shelf.put, fingerprint, records.arrays())
+                with site.store.change() as change:
+                    change.execute(schema.builds.insert(), row)
+                    change.log(by, "approve", manifest.study.name, detail)
+            except Exception:
+                site.shelf.clear(fingerprint)  # no records stay without an approval
+                raise
             build = self.builds[fingerprint] = Build(site, dict.fromkeys(schema.builds.c.keys()) | row)
             build.state = pb.BuildState(phase=pb.PHASE_PROPOSED, unapproved=manifest.members)
             self.offers.pop(fingerprint, None)
@@ -186,9 +191,8 @@ class Studies:
             if fingerprint in self.builds:
                 continue
             if any(row["fingerprint"] == fingerprint for row in site.store.builds()):
-                await site.link.call(
-                    Call(leave=pb.Leave(fingerprint=fingerprint))
-                )  # its one build is used up
+                # Its one build is used up.
+                await site.link.call(Call(leave=pb.Leave(fingerprint=fingerprint)))
                 continue
             content = (
                 await site.link.call(Call(get_manifest=pb.GetManifest(fingerprint=fingerprint)))

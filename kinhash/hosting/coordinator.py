@@ -1,5 +1,6 @@
 """Runs a coordinator in its home."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ def _commands(coordinator: Coordinator, operators: Operators) -> Commands:
         ),
         "close_study": coordinator.close_study,
         "definition": lambda name: coordinator.registry.state.open_study(name).study_json,
-        "audit": coordinator.store.audit,
+        "audit": partial(asyncio.to_thread, coordinator.store.audit),  # it may wait for a writer
         "operators": operators.names,
         "add_operator": operators.add,
         "set_password": operators.set_password,

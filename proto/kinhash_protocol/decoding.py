@@ -1,4 +1,4 @@
-"""Decodes a message that arrived inside another."""
+"""Decodes a message from another party."""
 
 from typing import TypeVar
 

@@ -2,6 +2,7 @@
 
 Invariants:
 - What waits to be sent, and the calls being served, are bounded, so a peer cannot exhaust memory.
+- Parts wait in a lane of their own, so a build or an upload does not hold up queries and heartbeats.
 - A peer that falls silent ends the exchange, and every open call then fails at once.
 - Only the text of a RefusedError or an UnavailableError is ever sent to the peer.
 """
@@ -17,6 +18,33 @@ from kinhash_protocol.errors import RefusedError, UnavailableError
 from kinhash_protocol.v1.service_pb2 import Call, Failure, Frame, Reply
 
 Serve = Callable[[Call], Coroutine[Any, Any, Reply]]
+_FRAME_BYTES = 100  # an empty frame takes memory too
+
+
+class _Lane:
+    """Frames that wait to be sent."""
+
+    def __init__(self) -> None:
+        self.frames: deque[tuple[Frame, int]] = deque()
+        self.size = 0
+
+    def add(self, frame: Frame, size: int) -> None:
+        self.frames.append((frame, size))
+        self.size += size + _FRAME_BYTES
+
+    def take(self) -> list[Frame]:
+        """As many as make one message."""
+        frames: list[Frame] = []
+        total = 0
+        while self.frames and len(frames) < limits.FRAMES_PER_MESSAGE:
+            frame, size = self.frames[0]
+            if frames and total + size > limits.PART_BYTES:
+                break
+            self.frames.popleft()
+            frames.append(frame)
+            total += size
+        self.size -= total + _FRAME_BYTES * len(frames)
+        return frames
 
 
 class Exchange:
@@ -26,18 +54,14 @@ class Exchange:
         self._ids = itertools.count(1)
         self._awaited: dict[int, asyncio.Future[Reply]] = {}
         self._serving: set[asyncio.Task[None]] = set()
-        self._queue: deque[tuple[Frame, int]] = deque()
-        self._queued_bytes = 0
+        self._parts, self._others = _Lane(), _Lane()
         self._queued = asyncio.Event()
         self._ended = asyncio.Event()
         self._heard = False
-        self.bytes_sent = self.bytes_received = 0
 
     async def call(self, call: Call) -> Reply:
         if self._ended.is_set():
             raise UnavailableError("The link was cut.")
-        if self._queued_bytes > limits.QUEUE_BYTES // 2:
-            raise UnavailableError("The link is congested.")
         number = next(self._ids)
         self._send(Frame(id=number, call=call))
         self._awaited[number] = asyncio.get_running_loop().create_future()
@@ -74,45 +98,52 @@ class Exchange:
 
     def _send(self, frame: Frame) -> None:
         size = frame.ByteSize()
-        if size > limits.MESSAGE_BYTES - 1_024:
-            raise RefusedError(f"A message is larger than the limit of {limits.MESSAGE_BYTES:,} bytes.")
-        self._queue.append((frame, size))
-        self._queued_bytes += size + 100  # an empty frame takes memory too
+        most = limits.CALL_BYTES if frame.HasField("call") else limits.MESSAGE_BYTES - 1_024
+        if size > most:
+            raise RefusedError(f"A message is larger than the limit of {most:,} bytes.")
+        is_part = frame.call.HasField("upload_part") or frame.reply.HasField("part")
+        lane = self._parts if is_part else self._others
+        if lane.size > limits.QUEUE_BYTES:
+            raise UnavailableError("The link is congested.")
+        lane.add(frame, size)
         self._queued.set()
-        if self._queued_bytes > limits.QUEUE_BYTES:
+
+    def _fail(self, frame: Frame, failure: Reply) -> None:
+        """A failure is small, so it is sent on a congested link too."""
+        reply = Frame(id=frame.id, reply=failure)
+        self._others.add(reply, reply.ByteSize())
+        self._queued.set()
+        if self._others.size > limits.QUEUE_BYTES + 2 * limits.MESSAGE_BYTES:
             self.end()  # the peer keeps calling but does not read its replies
 
     async def _write(self, write: Callable[[list[Frame]], Awaitable[None]]) -> None:
         while True:
             await self._queued.wait()
-            frames: list[Frame] = []
-            total = 0
-            while self._queue and len(frames) < limits.FRAMES_PER_MESSAGE:
-                frame, size = self._queue[0]
-                if frames and total + size > limits.PART_BYTES:
-                    break
-                self._queue.popleft()
-                frames.append(frame)
-                total += size
-            if not self._queue:
+            for lane in (self._others, self._parts):
+                # A call that was given up, such as a question past its deadline, is not worth sending.
+                if frames := [
+                    each for each in lane.take() if each.HasField("reply") or each.id in self._awaited
+                ]:
+                    await write(frames)
+            if not self._others.frames and not self._parts.frames:
                 self._queued.clear()
-            await write(frames)
-            self._queued_bytes -= total + 100 * len(frames)
-            self.bytes_sent += total
 
     async def _read(self, read: Callable[[], Awaitable[Sequence[Frame] | None]]) -> None:
         while (frames := await read()) is not None and len(frames) <= limits.FRAMES_PER_MESSAGE:
             self._heard = True
             for frame in frames:
-                self.bytes_received += frame.ByteSize()
                 if frame.HasField("reply"):
                     future = self._awaited.get(frame.id)
                     if future and not future.done():
                         future.set_result(frame.reply)
                 elif len(self._serving) >= limits.CALLS_IN_FLIGHT:
-                    self._send(Frame(id=frame.id, reply=_failure("Too many calls at once.", temporary=True)))
+                    self._fail(frame, _failure("Too many calls at once.", temporary=True))
+                elif frame.ByteSize() > limits.CALL_BYTES:
+                    text = f"A call is larger than the limit of {limits.CALL_BYTES:,} bytes."
+                    self._fail(frame, _failure(text, temporary=False))
                 else:
-                    task = asyncio.create_task(self._reply(frame))
+                    # The copy lets go of the message around it, which can be far larger.
+                    task = asyncio.create_task(self._reply(Frame(id=frame.id, call=frame.call)))
                     self._serving.add(task)
                     task.add_done_callback(self._serving.discard)
 
@@ -125,7 +156,7 @@ class Exchange:
         except Exception as error:  # such as a full disk: this call fails, and the stream lives on
             self._on_fault(error)
             failure = _failure("The other side met an internal error; its log has the cause.", temporary=True)
-        self._send(Frame(id=frame.id, reply=failure))
+        self._fail(frame, failure)
 
     async def _watch(self) -> None:
         # Counting ticks, not time, keeps a pause of this process from looking like the peer's silence.

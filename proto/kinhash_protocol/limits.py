@@ -43,21 +43,25 @@ FILL_CELLS = 500_000_000  # a filled table has no gaps, so it is 4 GB at this si
 # The link
 PROTOCOL_VERSIONS = (1,)
 MESSAGE_BYTES = 4 * 2**20  # gRPC's default, which proxies and load balancers expect
-PART_BYTES = 2**18  # small enough that a heartbeat gets past it on a link of 0.5 Mbit/s
+LOGIN_BYTES = 8_192  # a message before the login; the largest, a join, holds 1,400
+CALL_BYTES = 2**18  # the largest are a part, and a query with all its tokens and seals
+PART_BYTES = 2**17  # small enough that a heartbeat gets past it on a link of 0.5 Mbit/s
 PARTS_IN_FLIGHT = 8  # keeps a link with 50 ms of delay busy
 FRAMES_PER_MESSAGE = 256
 CALLS_IN_FLIGHT = 1_024  # per stream
 QUERIES_IN_FLIGHT = 128  # per asking site; its node queues the rest
-QUEUE_BYTES = 32 * 2**20  # waiting to be sent on one stream
+QUEUE_BYTES = 16 * 2**20  # waiting to be sent on one stream, and as much again of parts
 UPLOAD_BYTES = 512 * 2**20  # about 44 million buckets from one site
 BUILD_MESSAGE_BYTES = 256 * 2**20
 INVITE_BYTES = 32_768
 JOIN_SECONDS = 15.0  # how long a join waits for a coordinator that is still starting
 HEARTBEAT_SECONDS = 2.0
-SILENCE_SECONDS = 7.0  # three missed heartbeats; with redialling, a dead link is replaced within ten
+SILENCE_SECONDS = 5.0  # two missed heartbeats; a dead link is replaced, and work goes on, within ten
+RETRY_SECONDS = 2.0  # the longest pause before a node tries a failed step again
 LOGIN_SECONDS = 5.0
 REDIAL_SECONDS = 1.5  # a site whose stream was cut this recently is waited for, not reported offline
 LOGINS_PER_SECOND = 50  # per network address, in bursts of up to four seconds' worth
+CONNECTIONS = 4_096  # to the coordinator; one with no stream is closed within a minute
 
 # The console and the monitoring port
 WEB_CONNECTIONS = 256  # on each port, so that idle ones cannot use up the files that nodes need
