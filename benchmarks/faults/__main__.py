@@ -4,6 +4,7 @@ python -m benchmarks.faults [--faults 200] [--seed 0] [--federations 2]
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.faults.party import FAKETIME
-from benchmarks.faults.trial import Fault, Outcome, draw, run
+from benchmarks.faults.trial import Fault, Outcome, draw, federation, strike
 
 TARGET_SECONDS = 10
 
@@ -24,13 +25,17 @@ def work_through(faults: list[Fault], folder: Path) -> list[Outcome]:
     """After a failure, the remaining faults get a new federation."""
     outcomes, remaining = [], iter(faults)
     for _ in range(5):
+        own, fault = Path(tempfile.mkdtemp(dir=folder)), None
         try:
-            for outcome in run(remaining, Path(tempfile.mkdtemp(dir=folder))):
-                print(f"{outcome.recovery:5.1f} s  {outcome.fault}", file=sys.stderr)
-                outcomes.append(outcome)
+            with federation(own, own_disks=True) as (rig, checks):
+                if not rig.hub.own_disk:
+                    print("No tmpfs can be mounted, so a limit on file sizes stands for a full disk.")
+                for fault in remaining:
+                    outcomes.append(outcome := strike(rig, checks, fault))
+                    print(f"{outcome.queries:5.1f} s {outcome.recovery:5.1f} s  {fault}", file=sys.stderr)
             break
         except Exception:
-            traceback.print_exc()
+            print(f"FAILED: {fault!r}. The logs are in {own}.\n{traceback.format_exc()}", file=sys.stderr)
     return outcomes
 
 
@@ -50,16 +55,22 @@ def main() -> None:
     if not outcomes:
         sys.exit("No fault passed its checks.")
     table = pd.DataFrame([vars(each.fault) | vars(each) for each in outcomes]).assign(all="all")
-    figures = {"faults": "count", "median": "median", "p95": lambda each: each.quantile(0.95), "worst": "max"}
-    print("Seconds from a fault's end until service is back")
-    summary = pd.concat(table.groupby(key)["recovery"].agg(**figures) for key in ("kind", "step", "all"))
+    figures = {"faults": ("recovery", "count")} | {
+        f"{column} {name}": (column, how)
+        for column in ("queries", "recovery")
+        for name, how in (("median", "median"), ("worst", "max"))
+    }
+    print(
+        "Seconds from a fault's end until queries are whole, and until the step that it struck has ended too"
+    )
+    summary = pd.concat(table.groupby(key).agg(**figures) for key in ("kind", "step", "all"))
     print(summary.round(1).to_string())
     failed, late = len(faults) - len(outcomes), int((table["recovery"] > TARGET_SECONDS).sum())
-    naming = table["naming"].dropna()
-    print(f"{len(naming)} queries named the site that was down; the slowest took {naming.max():.1f} s.")
-    print(
-        f"{table['answers'].sum():,} answers were checked, in {(time.monotonic() - started) / 60:.1f} minutes."
-    )
+    if len(naming := table["naming"].dropna()):
+        print(f"{len(naming)} queries named the site that was down; the slowest took {naming.max():.1f} s.")
+    print(f"The load average of the last 15 minutes is {os.getloadavg()[2]:.1f}, on {os.cpu_count()} cores.")
+    minutes = (time.monotonic() - started) / 60
+    print(f"{table['answers'].sum():,} answers were checked, in {minutes:.1f} minutes.")
     print(f"Of {len(faults)} faults, {failed} failed a check, and {late} took over {TARGET_SECONDS} s.")
     if failed or late:
         sys.exit(f"The logs are in {folder}.")

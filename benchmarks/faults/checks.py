@@ -24,7 +24,7 @@ class Checks:
         self._twins = count()
         self._results: list[tuple[int, dict[str, int], Any]] = []
         self._settled = dict(rig.versions)  # no answer may come from older data than this
-        self._noted: dict[str, str] = {}
+        self._logs: dict[str, list[audit_chain.Entry]] = {}
         self.answers = 0
 
     def ask(self, site: str) -> list[str]:
@@ -55,8 +55,12 @@ class Checks:
         for asker in askers:
             asker.result()
 
+    def queries_are_whole(self) -> bool:
+        return not any(map(self.ask, SITES))
+
     def in_service(self) -> bool:
-        return all(map(self._rig.serves, SITES)) and not any(map(self.ask, SITES))
+        """With the newest build and data."""
+        return all(map(self._rig.serves, SITES)) and self.queries_are_whole()
 
     def names_the_site_that_is_down(self, down: str) -> float:
         """Returns the seconds that the query took."""
@@ -77,25 +81,35 @@ class Checks:
         assert filled["values"].shape == (RECORDS, len(COLUMNS))
         # One contribution that was lost, repeated or masked differently would spoil both of these.
         assert abs(row["value"] - 2) < 0.5, f"The model at {site} gives {row['value']} in place of 2."
-        assert abs(clusters["sizes"].sum() / (len(SITES) * RECORDS) - 1) < 0.15, clusters["sizes"]
+        assert abs(clusters["sizes"].sum() / (len(SITES) * RECORDS) - 1) < 0.15, "The clusters lost people."
         return clusters["sizes"].tolist(), clusters["profiles"].tolist()
 
-    def note_audit(self, party: Party) -> list[audit_chain.Entry]:
-        """The whole log verifies, and still holds the entry that was last seen."""
-        log = [audit_chain.Entry(*entry) for entry in party.call("audit", after=0, most=10**7)]
-        self._noted[party.name] = audit_chain.verify(log, self._noted.get(party.name, "")).digest
+    def note_audit(self, party: Party, *, whole: bool = False) -> list[audit_chain.Entry]:
+        """The log still holds what was seen before. Reading it `whole` also verifies its chain."""
+        seen = self._logs.get(party.name, [])
+        start = 0 if whole else max(len(seen) - 1, 0)
+        log = seen[:start] + [
+            audit_chain.Entry(*each) for each in party.call("audit", after=start, most=10**7)
+        ]
+        assert log[: len(seen)] == seen, f"The audit log of {party.name} lost or changed an entry."
+        if whole:
+            audit_chain.verify(log)
+        self._logs[party.name] = log
         return log
 
-    def everything(self) -> None:
+    def everything(self, victim: Party | None = None, *, errors_expected: bool = False) -> None:
         """For when service is back and nothing is under way."""
         rig = self._rig
         self._settled = dict(rig.versions)
         assert self.in_service(), "Service came back, and went again."
-        logs = {name: self.note_audit(party) for name, party in rig.parties.items()}
+        logs = {
+            name: self.note_audit(each, whole=victim in (each, None)) for name, each in rig.parties.items()
+        }
         logged = Counter((name, entry.action) for name, log in logs.items() for entry in log)
         assert not (lost := rig.acknowledged - logged), f"Audit entries were lost: {lost}"
         approvals = [(each.actor, each.detail) for each in logs["coordinator"] if each.action == "approve"]
-        assert sorted(approvals) == sorted((site, build) for site in SITES for build in rig.builds)
+        given = [(site, build) for site in SITES for build in rig.builds]
+        assert sorted(approvals) == sorted(given), "An approval was lost or counted twice."
         joined = [entry.actor for entry in logs["coordinator"] if entry.action == "join"]
         assert len(joined) == len(set(joined)), "A site joined twice."
         self._answers_were_right(logs)
@@ -105,6 +119,9 @@ class Checks:
             self._privacy_was_spent_once(party, logs[site])
             kept = list(party.home.path.glob("builds/*/*"))
             assert len(kept) == 3, f"{site} holds {len(kept)} sets of arrays, not records, model and index."
+        for name, party in rig.parties.items():
+            errors = party.new_errors()
+            assert not errors or (errors_expected and party is victim), f"{name} logged {errors}"
 
     def _answers_were_right(self, logs: dict[str, list[audit_chain.Entry]]) -> None:
         stems = {

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,15 +19,19 @@ _DISK = "size=200m"
 
 
 class Party:
-    def __init__(self, folder: Path, name: str, *options: str) -> None:
+    def __init__(self, folder: Path, name: str, *options: str, own_disk: bool) -> None:
+        """With `own_disk`, the home is a small tmpfs, if this user may mount one."""
         self.name, self._options = name, options
         self.home = Home(folder / name, "coordinator" if name == "coordinator" else "node")
         self.log, self._clock = folder / f"{name}.log", folder / f"{name}.clock"
         self.client = Client(self.home)
         self._process: subprocess.Popen[bytes] | None = None
         self._clock.write_text("+0")
+        self._read_up_to = 0
         self.home.path.mkdir(mode=0o700)
-        self.own_disk = not _run("mount", "-t", "tmpfs", "-o", _DISK, "tmpfs", str(self.home.path))
+        self.own_disk = own_disk and not _run(
+            "mount", "-t", "tmpfs", "-o", _DISK, "tmpfs", str(self.home.path)
+        )
 
     def call(self, command: str, **arguments: Any) -> Any:
         return self.client.call(command, **arguments)
@@ -35,6 +40,12 @@ class Party:
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def new_errors(self) -> list[str]:
+        """The lines of its log, since the last look, that tell of an unexpected error."""
+        content = self.log.read_bytes()
+        lines, self._read_up_to = content[self._read_up_to :].decode().splitlines(), len(content)
+        return [line for line in lines if "ERROR" in line or "Traceback" in line]
+
     def start(self) -> None:
         """The process stops when this one does, however that ends."""
         self.kill()
@@ -42,7 +53,7 @@ class Party:
         clock = {
             "LD_PRELOAD": str(FAKETIME or ""),
             "FAKETIME_TIMESTAMP_FILE": str(self._clock),
-            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_CACHE_DURATION": "0",  # it reads the file once a second
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         }
         with self.log.open("ab") as log:
@@ -100,7 +111,9 @@ class Party:
 
     @contextmanager
     def clock_off(self, seconds: int) -> Iterator[None]:
-        self._set_clock(seconds)
+        with self.frozen():  # so that the next instruction sees the new time
+            self._set_clock(seconds)
+            time.sleep(1.1)
         yield
         self._set_clock(0)
 

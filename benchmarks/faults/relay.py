@@ -5,19 +5,26 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from queue import Queue
 
 CHUNK_BYTES = 16_384
 USUAL_DELAY = 0.002  # for each chunk; it also makes a build's steps long enough to aim at
 SLOW_DELAY = 0.25  # 0.5 Mbit/s, with a round trip of half a second
+_CHUNKS_IN_FLIGHT = 256
 
 
 class Relay:
-    def __init__(self, source: str = "127.0.0.1") -> None:
-        """The coordinator sees connections come from `source`, which is any loopback address."""
+    def __init__(self, source: str = "127.0.0.1", *, delay: float = 0.0, pace: float = USUAL_DELAY) -> None:
+        """The coordinator sees connections come from `source`, which is any loopback address.
+
+        Bytes arrive `delay` seconds late in each direction, however many are in flight. Each chunk also
+        takes `pace` seconds, which limits the rate; 0 is no limit.
+        """
         self.target: int | None = None  # the coordinator's port, while it runs
         self.sent = 0  # bytes that the node has sent
         self._source = source
-        self._delay, self._refusing, self._swallowing = USUAL_DELAY, False, False
+        self._delay, self._pace = delay, pace
+        self._refusing = self._swallowing = False
         self._sockets: set[socket.socket] = set()
         self._lost: set[socket.socket] = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -47,9 +54,9 @@ class Relay:
 
     @contextmanager
     def slowed(self) -> Iterator[None]:
-        self._delay = SLOW_DELAY
+        usual, self._pace = self._pace, SLOW_DELAY
         yield
-        self._delay = USUAL_DELAY
+        self._pace = usual
 
     def _accept(self) -> None:
         with suppress(OSError):
@@ -69,14 +76,28 @@ class Relay:
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source: socket.socket, sink: socket.socket, from_node: bool) -> None:
+        in_flight: Queue[tuple[float, bytes]] = Queue(_CHUNKS_IN_FLIGHT)
+
+        def deliver() -> None:
+            for due, chunk in iter(in_flight.get, (0.0, b"")):
+                time.sleep(max(0.0, due - time.monotonic()))
+                try:
+                    if source not in self._lost:
+                        sink.sendall(chunk)
+                except OSError:
+                    _hang_up(source)
+
+        delivery = threading.Thread(target=deliver, daemon=True)
+        delivery.start()
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while chunk := source.recv(CHUNK_BYTES):
                 if from_node:
                     self.sent += len(chunk)
-                time.sleep(self._delay)
-                if source not in self._lost:
-                    sink.sendall(chunk)
+                time.sleep(self._pace)
+                in_flight.put((time.monotonic() + self._delay, chunk))
+        in_flight.put((0.0, b""))
+        delivery.join()
         if source not in self._lost:
             _hang_up(sink)
         _hang_up(source)

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,7 +33,7 @@ STUDY = Study.from_mapping(
         "sites": SITES,
         "columns": {name: {"type": "number", "range": [-8, 8]} for name in COLUMNS},
         "privacy": {"queries_per_day": 10**9},
-        "hashing": {"bits": 32, "candidates": 100},  # so that wrong record ids would miss the twin
+        "hashing": {"bits": 32, "candidates": 1_000},  # so that wrong record ids would miss the twin
     },
     "the fault test",
 )
@@ -65,12 +66,13 @@ def wait_for(what: str, holds: Callable[[], _Result], every: float = 0.05) -> _R
 
 
 class Rig:
-    def __init__(self, folder: Path, stack: ExitStack) -> None:
+    def __init__(self, folder: Path, stack: ExitStack, *, own_disks: bool) -> None:
+        self._party = partial(Party, folder, own_disk=own_disks)
         self._folder = folder
         self.relays = {name: stack.enter_context(closing(Relay())) for name in (*SITES, "guest")}
         any_port = ("--console", "127.0.0.1:0")
-        self.hub = stack.enter_context(closing(Party(folder, "coordinator", *any_port)))
-        self.nodes = {site: stack.enter_context(closing(Party(folder, site))) for site in SITES}
+        self.hub = stack.enter_context(closing(self._party("coordinator", *any_port)))
+        self.nodes = {site: stack.enter_context(closing(self._party(site))) for site in SITES}
         self.versions = dict.fromkeys(SITES, 0)  # of each site's data, as last handed to its node
         self.builds: list[str] = []  # fingerprints
         self.acknowledged: Counter[tuple[str, str]] = Counter()  # by party and audit action
@@ -106,11 +108,12 @@ class Rig:
         invite.address = relay.address
         return write_invite(invite)
 
-    def guest(self, name: str) -> Party:
+    def guest(self) -> Party:
         """A node that will join when it is started."""
+        name = f"guest{self.acknowledged['coordinator', 'invite']}"
         file = self._folder / f"{name}.invite"
         file.write_text(self.invite(name, self.relays["guest"]))
-        return Party(self._folder, name, "--invite-file", str(file))
+        return self._party(name, "--invite-file", str(file))
 
     def propose(self) -> None:
         """Each build after the first is an amendment, so the old one should serve meanwhile."""

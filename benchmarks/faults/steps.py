@@ -29,9 +29,9 @@ class Step:
     ended: Callable[[], object] = lambda: True
 
 
-def prepare(rig: Rig, step: str, site: str, number: int, stack: ExitStack) -> Step:
+def prepare(rig: Rig, step: str, site: str, stack: ExitStack) -> Step:
     if step == "joining":
-        return _joining(rig, stack.enter_context(closing(rig.guest(f"guest{number}"))))
+        return _joining(rig, stack.enter_context(closing(rig.guest())))
     if step == "refreshing":
         return _refreshing(rig, site)
     if step == "querying":

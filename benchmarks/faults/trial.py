@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -39,7 +39,8 @@ class Fault:
 @dataclass(frozen=True)
 class Outcome:
     fault: Fault
-    recovery: float  # from the fault's end until the step has ended and every site's query is whole
+    queries: float  # seconds from the fault's end until a query at every site names no missing site
+    recovery: float  # until the step that was struck has ended too
     naming: float | None  # how long a query took to name the site that was down
     answers: int  # that were checked
 
@@ -54,41 +55,39 @@ def draw(count: int, seed: int) -> list[Fault]:
         for kind, step, at_coordinator in chance.sample(cases, len(cases)):
             long = chance.random() < 0.2  # long enough for every timeout to pass
             seconds = limits.SILENCE_SECONDS + chance.uniform(0, 3) if long else chance.uniform(0.1, 1.5)
-            amount = chance.choice((-3_600, 3_600) if kind == "clock" else (0, 0, 8_192, 200_000))
+            spare = (0, 4_096 * chance.randrange(250))  # a build or a refresh writes about a megabyte
+            amount = chance.choice((-3_600, 3_600) if kind == "clock" else spare)
             moment, site = chance.choice(steps.MOMENTS[step]), chance.choice(SITES)
             faults.append(Fault(kind, step, moment, site, at_coordinator, seconds, amount))
     return faults[:count]
 
 
-def run(faults: Iterable[Fault], folder: Path) -> Iterator[Outcome]:
-    """The faults, one after another, on one federation. A broken promise raises AssertionError."""
+@contextmanager
+def federation(folder: Path, *, own_disks: bool) -> Iterator[tuple[Rig, Checks]]:
+    """Built, serving and checked."""
     with ExitStack() as stack:
-        rig = Rig(folder, stack)
+        rig = Rig(folder, stack, own_disks=own_disks)
         checks = Checks(rig)
         steps.building(rig, SITES[0]).work()
         wait_for("the first build", checks.in_service)
         checks.everything()
-        for number, fault in enumerate(faults):
-            try:
-                yield _try(rig, checks, fault, number)
-            except Exception as error:
-                error.add_note(f"The fault was {fault!r}. The logs are in {folder}.")
-                raise
+        yield rig, checks
 
 
-def _try(rig: Rig, checks: Checks, fault: Fault, number: int) -> Outcome:
+def strike(rig: Rig, checks: Checks, fault: Fault) -> Outcome:
+    """A broken promise raises AssertionError."""
     answers, naming = checks.answers, None
     with ExitStack() as stack:
         user = stack.enter_context(ThreadPoolExecutor(1))
         stack.enter_context(checks.asking(0.02 if fault.step == "querying" else 0.3))
-        step = steps.prepare(rig, fault.step, fault.site, number, stack)
+        step = steps.prepare(rig, fault.step, fault.site, stack)
         victim = rig.hub if fault.at_coordinator else step.party
         work = user.submit(step.work)
 
         def back() -> bool:
             return work.done() and not work.result() and bool(step.ended()) and checks.in_service()
 
-        wait_for(fault.moment, step.has_come.get(fault.moment, lambda: True), 0.002)
+        wait_for(fault.moment, step.has_come.get(fault.moment, lambda: True), 0.005)
         with _struck(rig, fault, victim):
             end = time.monotonic() + fault.seconds
             if fault.kind == "clock":
@@ -100,10 +99,12 @@ def _try(rig: Rig, checks: Checks, fault: Fault, number: int) -> Outcome:
                 naming = checks.names_the_site_that_is_down(victim.name)
             time.sleep(max(0.0, end - time.monotonic()))
             end = time.monotonic()  # a process that starts again counts towards the recovery
-        wait_for("service to come back", back)
+        wait_for("queries to be whole", checks.queries_are_whole)
+        queries = time.monotonic() - end
+        wait_for("the step to end", back)
         recovery = time.monotonic() - end
-    checks.everything()
-    return Outcome(fault, recovery, naming, checks.answers - answers)
+    checks.everything(victim, errors_expected=fault.kind == "full disk")
+    return Outcome(fault, queries, recovery, naming, checks.answers - answers)
 
 
 @contextmanager
