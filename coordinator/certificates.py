@@ -63,6 +63,13 @@ def new_server_certificate(ca_certificate: str, ca_key: str, host: str) -> tuple
     return _pem([certificate], key)
 
 
+def chosen_authorities(file: Path | None, *, public: bool) -> str | None:
+    """What --ca-file and --public-ca ask nodes to trust: PEM, "" for the public CAs, or None if neither."""
+    if file and public:
+        raise StudyError("Give --ca-file or --public-ca, not both.")
+    return read_authorities(file) if file else "" if public else None
+
+
 def read_authorities(file: Path) -> str:
     """The certificates in a PEM file, and nothing else in it: this text goes into every invite."""
     try:

@@ -20,6 +20,11 @@ class ServerCertificate:
     """Signed by the coordinator's own CA, or read from `files` (chain, key) that someone else renews."""
 
     def __init__(self, settings: dict[str, str], files: tuple[Path, Path] | None) -> None:
+        if files and settings["trusted_ca"] == settings["ca_certificate"]:
+            raise StudyError(
+                "Nodes trust only the coordinator's own CA, so they would refuse --tls-cert. Leave it out, "
+                "or first run `kinhash coordinator move` with --ca-file or --public-ca."
+            )
         self._settings, self._files = settings, files
         self.chain = self._key = self._served = self._problem = ""
         self._checked_at = 0.0

@@ -75,6 +75,14 @@ def serve(
         str | None,
         typer.Option(envvar="KINHASH_COORDINATOR", help="The coordinator's host:port, if it has moved."),
     ] = None,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(envvar="KINHASH_CA_FILE", help="Trust this CA (PEM) in place of the invite's."),
+    ] = None,
+    public_ca: Annotated[
+        bool,
+        typer.Option("--public-ca", envvar="KINHASH_PUBLIC_CA", help="Trust the public CAs in its place."),
+    ] = False,
     contact: ContactOption = None,
     proxy: ProxyOption = None,
     monitor: MonitorOption = None,
@@ -83,18 +91,20 @@ def serve(
 ) -> None:
     """Stay connected to the coordinator, build approved studies and answer queries, until stopped."""
     stop = lifetime.prepare(attached=attached)
+    from coordinator.certificates import chosen_authorities
     from kinhash.hosting import node
     from kinhash.hosting.schedule import refresh_until
     from kinhash_protocol.addresses import split_address
 
     if coordinator:
         split_address(coordinator)
-    settings = {"address": coordinator, "contact": contact, "proxy": proxy}
+    trusted = chosen_authorities(ca_file, public=public_ca)
+    settings = {"address": coordinator, "trusted_ca": trusted, "contact": contact, "proxy": proxy}
     place = Home.of("node", home)
     if invite_file and not node.has_joined(place):
-        from kinhash.files import read_invite_file
+        from kinhash.hosting.checkup import first_invite
 
-        node.join(place, read_invite_file(invite_file), user_name(), contact or "", proxy)
+        node.join(place, first_invite(invite_file), user_name(), contact or "", proxy)
     with node.serving(
         place, {name: value for name, value in settings.items() if value is not None}, monitor
     ) as running:
@@ -115,14 +125,10 @@ def status(home: HomeOption = None, as_json: JsonOption = False) -> None:
         state = node.call("status")
     if as_json:
         return print_json(state)
-    link = "connected to" if state["running"] else "not running (`kinhash node serve`); it can reach"
-    link = (
-        link
-        if state["connected"]
-        else "not connected to"
-        if state["running"]
-        else "not running, and cannot reach"
-    )
+    if state["running"]:
+        link = "connected to" if state["connected"] else "not connected to"
+    else:
+        link = f"not running (`kinhash node serve`); it {'can' if state['connected'] else 'cannot'} reach"
     say(f"Site {state['site']}: {link} {state['coordinator']}")
     for problem in state["problems"]:
         say(problem)

@@ -1,4 +1,4 @@
-"""Commands that keep a side going: backup, restore and the doctor."""
+"""Commands that keep a side going: backup, restore, moving and the doctor."""
 
 import os
 from dataclasses import asdict
@@ -12,6 +12,7 @@ from kinhash.cli.node import ProxyOption
 from kinhash.cli.options import ByOption, HomeOption
 from kinhash.cli.printing import JsonOption, note, print_json, say, working
 from kinhash.homes import Home, user_name
+from kinhash_protocol.errors import NotFoundError, StudyError
 
 node_app = typer.Typer()
 coordinator_app = typer.Typer()
@@ -77,7 +78,9 @@ def restore_node(
         done = restore(Home.of("node", home), file, by or user_name())
     if as_json:
         return print_json(done)
-    _say_restored(f"Site {done['site']}", done, "answers, references and audit entries")
+    _say_restored(f"Site {done['site']}", done, "answers, references, audit entries and steward's choices")
+    for study in done["repaired"]:
+        say(f"The records of study {study} were damaged, and are back as they were in the backup.")
     for study in done["lost"]:
         say(f"A build of study {study} cannot go on, and counts as spent. Ask the operator to amend it.")
     return say("Next: `kinhash node serve`, and `kinhash node refresh STUDY` for today's records.")
@@ -85,38 +88,75 @@ def restore_node(
 
 @coordinator_app.command("restore")
 def restore_coordinator(
-    file: BackupFile,
-    address: Annotated[
-        str | None, typer.Option(help="The host:port that nodes will dial, if it has changed.")
-    ] = None,
-    by: ByOption = None,
-    home: HomeOption = None,
-    as_json: JsonOption = False,
+    file: BackupFile, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Bring a stopped or lost coordinator back from a backup, into SQLite or PostgreSQL."""
     from kinhash.hosting.restoring_coordinator import restore
 
     with working("Restoring"):
-        done = restore(Home.of("coordinator", home), file, by or user_name(), database_url(), address)
+        done = restore(Home.of("coordinator", home), file, by or user_name(), database_url())
     if as_json:
         return print_json(done)
     _say_restored(f"The coordinator at {done['address']}", done, "revocations, joins and study changes")
+    if not done["kept"]:
+        say("Invites that were unused at the backup no longer work.")
     say(f"Sites that can log in: {', '.join(done['sites']) or 'none'}.")
     return say("Next: revoke any that should not, then `kinhash coordinator serve`.")
 
 
 @coordinator_app.command()
+def move(
+    address: Annotated[str | None, typer.Option(help="The host:port that nodes will dial.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(help="Have nodes trust this CA (PEM).")] = None,
+    public_ca: Annotated[bool, typer.Option("--public-ca", help="Have nodes trust the public CAs.")] = False,
+    by: ByOption = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a stopped coordinator another address or CA. Its sites and studies stay."""
+    from coordinator import schema
+    from coordinator.certificates import chosen_authorities
+    from coordinator.store import Store
+    from kinhash.hosting import database
+    from kinhash.hosting.locking import locked
+    from kinhash_protocol.addresses import split_address
+
+    given = {"address": address, "trusted_ca": chosen_authorities(ca_file, public=public_ca)}
+    if not (changes := {name: value for name, value in given.items() if value is not None}):
+        raise StudyError("Say what changes: --address, --ca-file or --public-ca.")
+    place = Home.of("coordinator", home)
+    split_address(address := (_settings(place) | changes)["address"])
+    with (
+        locked(place, create=True),
+        database.opened(place, schema.metadata, database_url()) as engine,
+        database.explained(engine),
+        Store(engine).change() as change,
+    ):
+        for name, value in changes.items():
+            change.put(schema.settings, name=name, value=value)
+        change.log(by or user_name(), "move", detail=f"{' and '.join(changes)}; at {address}")
+    if as_json:
+        return print_json({"address": address})
+    say(f"New invites lead to {address}. Sites that have joined need the same change, once:")
+    trust = " --public-ca" if public_ca else " --ca-file FILE" if ca_file else ""
+    return say(f"kinhash node serve --coordinator {address}{trust}")
+
+
+@coordinator_app.command()
 def ca(home: HomeOption = None) -> None:
     """Print the certificate of the coordinator's own CA, for a load balancer to trust."""
+    say(_settings(Home.of("coordinator", home))["ca_certificate"].rstrip())
+
+
+def _settings(home: Home) -> dict[str, str]:
     from coordinator import schema
     from kinhash.hosting import database
-    from kinhash_protocol.errors import NotFoundError
 
-    with database.looked_at(Home.of("coordinator", home), database_url()) as connection:
+    with database.looked_at(home, database_url(), older_too=True) as connection:
         settings = database.settings_in(connection, schema.settings)
     if not settings:
         raise NotFoundError("This coordinator is not set up. Run `kinhash coordinator init` first.")
-    say(settings["ca_certificate"].rstrip())
+    return settings
 
 
 def _back_up(home: Home, file: Path, url: str | None, holds: str, as_json: bool) -> None:
@@ -129,7 +169,9 @@ def _back_up(home: Home, file: Path, url: str | None, holds: str, as_json: bool)
 
 
 def _say_restored(subject: str, done: dict[str, Any], later: str) -> None:
-    say(f"{subject} is restored from the backup of {done['made_at']}.")
+    if done["kept"]:
+        say(f"{subject} already has all that the backup of {done['made_at']} holds, so nothing is undone.")
+        return say("To go back in time, restore into an empty home.")
     if done["set_aside"]:
         say(f"The database that was here is damaged. It is now {done['set_aside']}; delete it when done.")
-    say(f"Later {later} are {'kept' if done['merged'] else 'forgotten'}.")
+    return say(f"{subject} is restored from the backup of {done['made_at']}. Later {later} are forgotten.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kinhash.control import Client
 from kinhash.files import read_invite_file
-from kinhash.homes import Home
+from kinhash.homes import Home, user_name
 from kinhash.hosting import background, database
 from kinhash.hosting.locking import RunningError, locked
 from kinhash_protocol.addresses import split_address
@@ -16,6 +16,17 @@ from kinhash_protocol.signing import Identity
 from platform_node import doctor, schema
 from platform_node.dialling import Route
 from platform_node.doctor_network import Probe
+
+
+def first_invite(file: Path) -> str:
+    """The invite that a node joins with at its first start."""
+    try:
+        return read_invite_file(file)
+    except OSError as error:
+        raise NotFoundError(
+            f"This node has not joined, and cannot read its invite from {file}: {error.strerror}. "
+            f"Put the operator's invite there, readable by the node's user ({user_name()})."
+        ) from None
 
 
 class Checkup:
@@ -34,7 +45,7 @@ class Checkup:
             self._builds = [row for row in database.rows(connection, schema.builds) if row["source"]]
         self._identity = None
         if invite_file and not invite and "site" not in settings:
-            invite = read_invite_file(Path(invite_file))
+            invite = first_invite(Path(invite_file))
         if invite:
             invited = read_invite(invite)
             self._site, self.route = invited.site, Route.of_invite(invited, proxy)

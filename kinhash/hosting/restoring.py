@@ -3,13 +3,13 @@
 Invariants:
 - The backup is unpacked and checked in full before anything in the home changes.
 - The database changes in one transaction, so a crash leaves the old state or the new.
-- No audit entry is lost, whether the home or the backup holds it.
+- Nothing that a home has done is undone. Others have acted on it, and going back would revive revoked
+  sites, removed patients and spent privacy. The audit logs tell which of the two is the later.
 """
 
-import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,10 +23,9 @@ from kinhash.hosting import backup_file, database
 from kinhash.hosting.locking import locked
 from kinhash_protocol import audit_chain
 from kinhash_protocol.audit_chain import Entry
+from kinhash_protocol.errors import RefusedError
 
 Row = dict[str, Any]
-Keyed = dict[tuple[Any, ...], Row]
-_CARRIED = re.compile(r"\[carried over: entry \d+ of \S+, (\w+)\]")
 
 
 @dataclass(frozen=True)
@@ -36,58 +35,47 @@ class Restoring:
     folder: Path  # the unpacked backup
     made_at: str
     set_aside: Path | None  # where a damaged database went
-    audit: Table
+    metadata: MetaData
 
-    def summary(self) -> dict[str, Any]:
-        return {"made_at": self.made_at, "set_aside": self.set_aside and str(self.set_aside)}
+    def rows(self, table: Table) -> list[Row]:
+        return list(database.rows(self.present, table))
 
-    def replace(self, table: Table, new: Iterable[Row]) -> None:
-        self.present.execute(table.delete())
-        database.add_rows(self.present, table, new)
-
-    def merge_logs(self) -> bool:
-        """True if the backup is the later of the two: its log goes on where the present one ends."""
-        last = self._last()
-        if not last.number or _holds(self.backup, self.audit, last):
-            rest = (row for row in database.rows(self.backup, self.audit) if row["number"] > last.number)
-            database.add_rows(self.present, self.audit, rest)
-            return self._last() != last
-        if not _holds(self.present, self.audit, _last(self.backup, self.audit)):
-            self.carry_over(database.rows(self.backup, self.audit))
-        return False
-
-    def carry_over(self, entries: Iterable[Row]) -> None:
-        """Two logs that have forked cannot be one chain, so one's entries are repeated in the other."""
-        known = set()
-        for row in database.rows(self.present, self.audit):
-            known |= {row["digest"], *_CARRIED.findall(row["detail"])}
-        self._append(
-            (
-                row["actor"],
-                row["action"],
-                row["study"],
-                f"{row['detail']} [carried over: entry {row['number']} of {row['at']}, {row['digest']}]",
-            )
-            for row in entries
-            if row["digest"] not in known
+    def is_up_to_date(self) -> bool:
+        """True if the home's log goes as far as the backup's, and False if it stops short of it."""
+        if self._holds(self.present, self._last(self.backup)):
+            return True
+        if self._holds(self.backup, self._last(self.present)):
+            return False
+        raise RefusedError(
+            "The backup and the state that is here each hold events that the other lacks, so nothing was "
+            "changed. To use the backup, restore into an empty home or database; keep this one for its log."
         )
 
+    def take_backup(self) -> None:
+        for table in self.metadata.sorted_tables:
+            self.present.execute(table.delete())
+            database.add_rows(self.present, table, database.rows(self.backup, table))
+
+    def finish(self, by: str, *, kept: bool) -> dict[str, Any]:
+        outcome = "keeping the later state" if kept else "forgetting whatever came later"
+        self.log(by, "restore", "", f"from a backup of {self.made_at}, {outcome}")
+        return {"made_at": self.made_at, "kept": kept, "set_aside": self.set_aside and str(self.set_aside)}
+
     def log(self, actor: str, action: str, study: str, detail: str) -> None:
-        self._append([(actor, action, study, detail)])
+        entry = audit_chain.follow(self._last(self.present), actor, action, study, detail)
+        self.present.execute(self._audit.insert(), entry._asdict())
 
-    def log_restore(self, by: str, *, merged: bool) -> None:
-        where = "over the existing state" if merged else "with no later state to keep"
-        self.log(by, "restore", "", f"from a backup of {self.made_at}, {where}")
+    @property
+    def _audit(self) -> Table:
+        return self.metadata.tables["audit"]
 
-    def _append(self, events: Iterable[tuple[str, str, str, str]]) -> None:
-        def chained(last: Entry) -> Iterator[Row]:
-            for event in events:
-                yield (last := audit_chain.follow(last, *event))._asdict()
+    def _last(self, side: Connection) -> Entry:
+        found = side.execute(self._audit.select().order_by(self._audit.c.number.desc()).limit(1)).first()
+        return Entry(*found) if found else audit_chain.START
 
-        database.add_rows(self.present, self.audit, chained(self._last()))
-
-    def _last(self) -> Entry:
-        return _last(self.present, self.audit)
+    def _holds(self, side: Connection, entry: Entry) -> bool:
+        query = self._audit.select().filter_by(number=entry.number, digest=entry.digest)
+        return entry == audit_chain.START or bool(side.scalar(query))
 
 
 @contextmanager
@@ -104,14 +92,7 @@ def restoring(home: Home, file: Path, metadata: MetaData, url: str | None = None
         set_aside = None if url else _set_aside_if_damaged(home)
         engine = stack.enter_context(database.opened(home, metadata, url))
         with database.explained(engine), engine.begin() as present:
-            yield Restoring(backup, present, folder, label.made_at, set_aside, metadata.tables["audit"])
-
-
-def keyed(connection: Connection, table: Table) -> Keyed:
-    return {
-        tuple(row[column.name] for column in table.primary_key): row
-        for row in database.rows(connection, table)
-    }
+            yield Restoring(backup, present, folder, label.made_at, set_aside, metadata)
 
 
 @contextmanager
@@ -140,12 +121,3 @@ def _set_aside_if_damaged(home: Home) -> Path | None:
         if (part := Path(f"{home.database}{suffix}")).exists():
             part.rename(f"{aside}{suffix}")
     return aside
-
-
-def _last(connection: Connection, audit: Table) -> Entry:
-    found = connection.execute(audit.select().order_by(audit.c.number.desc()).limit(1)).first()
-    return Entry(*found) if found else audit_chain.START
-
-
-def _holds(connection: Connection, audit: Table, entry: Entry) -> bool:
-    return bool(connection.scalar(audit.select().filter_by(number=entry.number, digest=entry.digest)))

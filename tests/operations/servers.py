@@ -63,7 +63,9 @@ class NetworkAt(Network):
         self.stop("coordinator")
         home = self.operator.home
         home.database.unlink()
-        trust = ["--ca-file", authority.file] if authority else []
+        trust = (
+            ["--public-ca"] if authority == "public" else ["--ca-file", authority.file] if authority else []
+        )
         command("coordinator", "init", "--home", home.path, "--address", address, *trust)
         self.options = coordinator.Options(None, listen, tls_files)
         self.start("coordinator")
@@ -137,7 +139,8 @@ def nginx(folder, port, upstream, tls_files, coordinator_ca, changes=()):
     scratch = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
     (folder / "nginx.conf").write_text(
         f"daemon off; pid {folder}/nginx.pid; error_log stderr; worker_shutdown_timeout 50ms; events {{}}\n"
-        f"http {{ access_log off; {scratch}\n{shipped}}}"
+        # A limit that any stream passes, unless the shipped configuration lifts it.
+        f"http {{ access_log off; client_max_body_size 1k; {scratch}\n{shipped}}}"
     )
     with _program(
         "nginx", ["-e", "stderr", "-c", folder / "nginx.conf"], port, folder / "nginx.log"

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -7,12 +9,12 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from coordinator import certificates, service, tls
-from kinhash.hosting import node
+from kinhash.hosting import coordinator, node
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
 from platform_node import link
-from tests.kit import eventually
-from tests.operations.servers import Authority, NetworkAt, free_port, presented
+from tests.kit import eventually, kinhash
+from tests.operations.servers import Authority, NetworkAt, command, free_port, presented
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +82,43 @@ def test_a_certificate_that_the_invite_does_not_vouch_for_is_refused(tmp_path, f
         assert network.hub.registry.state.sites["north"].standing == "invited"
 
 
+def test_a_certificate_that_no_node_would_trust_is_not_served(tmp_path):
+    files = Authority(tmp_path / "hospital").issue()
+    with pytest.raises(StudyError, match="trust only the coordinator's own CA"):
+        NetworkAt(tmp_path, "127.0.0.1:0", tls_files=files)
+
+
+def test_a_federation_moves_to_a_hospital_s_ca_and_keeps_its_sites(tmp_path):
+    hospital = Authority(tmp_path / "hospital")
+    with NetworkAt(tmp_path, f"127.0.0.1:{free_port()}") as network:
+        node.join(network.home("north"), network.invite("north"), "tester")
+        move = ("coordinator", "move", "--ca-file", hospital.file, "--home", network.operator.home.path)
+        with pytest.raises(RefusedError, match="Stop it first"):
+            command(*move)
+        network.stop("coordinator")
+        assert f"node serve --coordinator {network.address} --ca-file" in command(*move).stdout
+        network.options = coordinator.Options(tls_files=hospital.issue())
+        network.start("coordinator")
+        network.enrol("south")
+        assert online(network, "south")
+        serve = ["node", "serve", "--attached", "--ca-file", hospital.file, "--home", tmp_path / "north"]
+        with subprocess.Popen([sys.executable, "-m", "kinhash", *serve], stdin=subprocess.PIPE):
+            assert online(network, "north")
+
+
+def test_with_the_public_cas_the_doctor_trusts_what_the_node_trusts(tmp_path, monkeypatch):
+    public = Authority(tmp_path / "public")
+    with NetworkAt(tmp_path, "127.0.0.1:0", "public", tls_files=public.issue()) as network:
+        invite, home = network.invite("north"), ("--home", tmp_path / "north")
+        monkeypatch.setenv("SSL_CERT_FILE", str(public.file))  # only the system trusts it, as with a proxy's
+        assert "Failing step: certificate." in command("node", "doctor", "--invite", invite, *home).output
+        with pytest.raises(RefusedError, match="vouches"):
+            command("node", "join", invite, *home)
+        monkeypatch.setenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", str(public.file))
+        assert "No step fails." in kinhash("node", "doctor", "--invite", invite, *home).stdout
+        assert network.hub.registry.state.sites["north"].standing == "invited"
+
+
 def test_files_that_cannot_be_served_are_refused_with_the_cause(tmp_path):
     chain, key = Authority(tmp_path / "hospital").issue()
     _, other_key = Authority(tmp_path / "other").issue()
@@ -98,7 +137,7 @@ def test_files_that_cannot_be_served_are_refused_with_the_cause(tmp_path):
         (both, both): "RSA or P-256",
     }.items():
         with pytest.raises(StudyError, match=cause):
-            tls.ServerCertificate({}, files)
+            tls.ServerCertificate({"trusted_ca": "", "ca_certificate": "own"}, files)
 
 
 def speaks(monkeypatch, module, *versions):

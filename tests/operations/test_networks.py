@@ -9,6 +9,7 @@ from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
 from platform_node import dialling
 from platform_node.dialling import Proxy, Route
+from platform_node.maths import private_sum
 from tests.kit import eventually, kinhash, make_people, make_study
 from tests.operations.servers import (
     Authority,
@@ -121,23 +122,29 @@ def test_a_bad_proxy_url_is_refused_without_being_shown(url):
     assert "hunter2" not in str(caught.value)
 
 
-def test_everything_works_behind_nginx_that_keeps_cutting_streams(tmp_path):
+def test_everything_works_behind_nginx_that_keeps_cutting_streams(tmp_path, monkeypatch):
     hospital, port, upstream = Authority(tmp_path / "hospital"), free_port(), f"127.0.0.1:{free_port()}"
-    study = make_study(["north", "south"], privacy={"queries_per_day": 100_000}, hashing={"bits": 24})
+    study = make_study(["north", "south"], privacy={"queries_per_day": 100_000})
+    arrivals, contribute = [], private_sum.contribute
+
+    def contribute_after_a_cut(*arguments):
+        """However quick the build is, it is cut at least once."""
+        eventually(lambda: arrivals.count("south") > 1)
+        return contribute(*arguments)
+
+    monkeypatch.setattr(private_sum, "contribute", contribute_after_a_cut)
     with NetworkAt(tmp_path, f"localhost:{port}", hospital, upstream) as network:
         own_ca = command("coordinator", "ca", "--home", network.operator.home.path).stdout
-        arrivals, arrive = [], network.hub.presence.arrive
+        arrive = network.hub.presence.arrive
         network.hub.presence.arrive = lambda site, stream: (arrivals.append(site), arrive(site, stream))
         with nginx(tmp_path, port, upstream, hospital.issue("localhost"), own_ca) as master:
             with cutting(master, 0.7):
-                network.build(study, {"south": make_people("south", 10_000).assign(weight=70)})
-                assert arrivals.count("south") > 1, "no stream was cut during the build"
-                (build,) = network.hub.registry.state.builds.values()
-                assert build.memberships["south"].upload_bytes > 2**20  # past nginx's default limit
-                site, enough, answers = network.site("north"), len(arrivals) + 6, []
+                network.build(study, {"south": make_people("south", 2_000)})
+                site, enough, answers = network.site("north"), len(arrivals) + 4, []
                 while len(arrivals) < enough:
                     answers.append(site.similar("north-0001"))
                 assert len(site.predict("north-0001", columns=["weight"])) == 1
             undisturbed = site.similar("north-0001")[["site", "similarity"]]
-            assert not any(answer.attrs["missing_sites"] for answer in answers)
-            assert all(answer[["site", "similarity"]].equals(undisturbed) for answer in answers)
+    assert not any(answer.attrs["missing_sites"] for answer in answers)
+    assert all(answer[["site", "similarity"]].equals(undisturbed) for answer in answers)
+    assert "too large" not in (tmp_path / "nginx.log").read_text()

@@ -75,7 +75,7 @@ def test_over_an_existing_coordinator_nothing_is_undone(tmp_path, file, kind):
         network.stop("coordinator")
         before = tables(home, url)
 
-        assert restore(home, file, "tester", url)["merged"]
+        assert restore(home, file, "tester", url)["kept"]
         after = tables(home, url)
         assert after["audit"].pop()["action"] == "restore"
         assert after == before
@@ -87,27 +87,41 @@ def test_over_an_existing_coordinator_nothing_is_undone(tmp_path, file, kind):
         assert answering(network) == {"north", "south"}
 
 
-@pytest.mark.parametrize("forked", [True, False])
-def test_a_newer_backup_fills_in_what_an_older_home_lacks(network, file, tmp_path, forked):
+def test_a_newer_backup_replaces_an_older_home_unless_that_has_gone_its_own_way(network, file, tmp_path):
     network.enrol(*SITES)
     home = network.operator.home
     shutil.copy(home.database, snapshot := tmp_path / "snapshot")
     network.build(QUICK)
     back_up(home, file)
     network.stop("coordinator")
-    shutil.copy(snapshot, home.database)
-    if forked:
-        command("coordinator", "revoke", "east", "--home", home.path)
 
+    shutil.copy(snapshot, home.database)
+    command("coordinator", "revoke", "east", "--home", home.path)
+    before = tables(home)
+    with pytest.raises(RefusedError, match=r"each hold events.*restore into an empty"):
+        restore(home, file, "tester")
+    assert tables(home) == before
+
+    shutil.copy(snapshot, home.database)
+    assert not restore(home, file, "tester")["kept"]
+    network.start("coordinator")
+    eventually(lambda: len(network.hub.presence.streams) == 3)
+    assert answering(network) == set(SITES)
+    audit_chain.verify(network.hub.store.audit())
+
+
+def test_an_invite_that_was_used_after_the_backup_does_not_work_again(network, file):
+    home, invite = network.operator.home, network.invite("north")
+    back_up(home, file)
+    node.join(network.home("north"), invite, "tester")
+    network.stop("coordinator")
+    shutil.rmtree(home.path)
     restore(home, file, "tester")
     network.start("coordinator")
-    members = set(SITES) - ({"east"} if forked else set())
-    eventually(lambda: network.hub.presence.streams.keys() == members)
-    assert answering(network) == members == {row["site"] for row in tables(home)["upload_parts"]}
-    assert len(network.hub.store.approvals("east")) == 1
-    log = network.hub.store.audit()
-    audit_chain.verify(log)
-    assert [entry.action for entry in log].count("approve") == 3
+    with pytest.raises(RefusedError, match="expired"):
+        node.join(network.home("thief"), invite, "tester")
+    network.enrol("north")  # with a new invite, from the home that it has
+    eventually(lambda: "north" in network.hub.presence.streams)
 
 
 def test_a_build_that_finished_after_the_backup_serves_again_by_itself(network, file):
@@ -134,10 +148,11 @@ def test_a_coordinator_that_was_only_set_up_is_replaced_and_can_move(network, fi
     log = network.hub.store.audit()
     new, address = Home(tmp_path / "new", "coordinator"), f"localhost:{free_port()}"
     coordinator.init(new, address, None, "container")
-    command("coordinator", "restore", file, "--home", new.path, "--address", address)
+    command("coordinator", "restore", file, "--home", new.path)
+    command("coordinator", "move", "--home", new.path, "--address", address)
     with coordinator.serving(new, coordinator.Options()) as hub:
         assert hub.store.audit()[: len(log)] == log
-        assert [entry.action for entry in hub.store.audit(len(log))] == ["init", "move", "restore"]
+        assert [entry.action for entry in hub.store.audit(len(log))] == ["restore", "move"]
         with node.serving(network.home("north"), {"address": address}):
             eventually(lambda: "north" in hub.presence.streams)
 

@@ -40,6 +40,11 @@ def status(network):
     return network.stewards["south"].call("status")
 
 
+def damage_arrays(network):
+    for array in network.home("south").path.glob("builds/*/*/*.npy"):
+        array.write_bytes(b"")
+
+
 def restart(network):
     network.start("south")
     eventually(lambda: all(entry["uploaded"] for entry in status(network)["studies"]))
@@ -139,7 +144,7 @@ def test_over_an_existing_home_nothing_later_is_forgotten(network, file):
     assert network.audit("south")[: len(log)] == log
     assert network.audit("south")[len(log)][3] == "restore"
     records = {entry["study"]: entry["records"] for entry in status(network)["studies"]}
-    assert records == {"fitness": 150, "later": 150}
+    assert records == {"fitness": 20, "later": 150}  # patients removed since stay removed
     assert network.site("south").resolve(reference) == patient
     assert "south" in network.site("north").similar("north-0001").attrs["missing_sites"]  # the quota is used
     assert not network.site("north", "later").similar("north-0001").attrs["missing_sites"]
@@ -149,7 +154,9 @@ def test_a_later_no_to_queries_stands(network, file):
     fingerprint = network.build(QUICK)
     back_up(network.home("south"), file)
     network.approve("south", QUICK, fingerprint, answers_queries=False)
-    bring_back(network, file)
+    network.stop("south")
+    damage_arrays(network)
+    assert restore(network.home("south"), file, "tester")["repaired"] == ["fitness"]
     restart(network)
     assert "south" in network.site("north").similar("north-0001").attrs["missing_sites"]
 
@@ -169,8 +176,7 @@ def test_damaged_arrays_and_a_damaged_database_are_put_right(network, file):
     back_up(home, file)
     network.build(QUICK.changed(name="later"))
     network.stop("south")
-    for array in home.path.glob("builds/*/*/*.npy"):
-        array.write_bytes(b"")
+    damage_arrays(network)
     assert restore(home, file, "tester")["lost"] == ["later"]
     restart(network)
     assert not network.site("south").similar("south-0001").attrs["missing_sites"]
@@ -183,39 +189,50 @@ def test_damaged_arrays_and_a_damaged_database_are_put_right(network, file):
     assert not network.site("south").similar("south-0001").attrs["missing_sites"]
 
 
-def test_a_restore_that_stops_halfway_leaves_the_old_state(network, file, monkeypatch):
+def test_a_restore_that_stops_halfway_changes_nothing_and_can_be_repeated(network, file, monkeypatch):
     network.build(QUICK)
     home, place = network.home("south"), backup_file.put_in_place
     back_up(home, file)
-    stewarding.refresh(
-        network.stewards["south"], "fitness", "tester", make_people("south", 200), allow_shorter=False
-    )
+    network.stop("south")
+    damage_arrays(network)
     before = [stored(network, table) for table in schema.metadata.sorted_tables]
 
     def full(*arguments):
         place(*arguments)
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(backup_file, "put_in_place", full)
-    with pytest.raises(OSError, match="No space"):
-        bring_back(network, file)
+    with monkeypatch.context() as disk, pytest.raises(OSError, match="No space"):
+        disk.setattr(backup_file, "put_in_place", full)
+        restore(home, file, "tester")
     assert [stored(network, table) for table in schema.metadata.sorted_tables] == before
+    restore(home, file, "tester")
     restart(network)
-    assert status(network)["studies"][0]["records"] == 200
+    assert not network.site("south").similar("south-0001").attrs["missing_sites"]
 
 
-def test_logs_that_have_forked_lose_no_entry_and_repeat_none(network, file, tmp_path):
+def test_a_home_that_has_gone_its_own_way_keeps_its_log(network, file, tmp_path):
     network.enrol("south")
     home = network.home("south")
     back_up(home, older := tmp_path / "older")
     network.stewards["south"].call("note_failed_refresh", study="only in the newer backup")
     back_up(home, file)
     bring_back(network, older, lose_home=True)
-    for _ in range(2):
+    with pytest.raises(RefusedError, match="each hold events"):
         restore(home, file, "tester")
-    log = [audit_chain.Entry(**row) for row in stored(network, schema.audit)]
-    audit_chain.verify(log)
-    assert [entry.action for entry in log] == ["join", "restore", "refuse refresh", "restore", "restore"]
+    assert [row["action"] for row in stored(network, schema.audit)] == ["join", "restore"]
+
+
+def test_a_node_that_replaces_a_lost_one_takes_over_the_site_s_spent_privacy(network):
+    study = make_study(SITES)
+    network.build(study)
+    network.stop("south")
+    shutil.rmtree(network.home("south").path)  # and there is no backup
+    network.operator.call("revoke", site="south", by="tester")
+    network.enrol("south")
+    assert status(network)["problems"] == []
+    assert status(network)["total_epsilon"] == pytest.approx(8)
+    network.build(study, command="amend_study")
+    assert not network.site("south").similar("south-0001").attrs["missing_sites"]
 
 
 def test_another_node_s_home_is_refused(network, file):
