@@ -5,6 +5,7 @@ They are not part of the repository. `KINHASH_DATA` names their folder.
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,8 @@ def body() -> tuple[Study, pd.DataFrame]:
         "age": number(18, 100), "gender": category("F", "M"), "height_cm": number(120, 220),
         "weight_kg": number(25, 200), "body fat_%": number(2, 80), "diastolic": number(30, 160),
         "systolic": number(60, 250), "gripForce": number(0, 100), "sit and bend forward_cm": number(-30, 50),
-        "sit-ups counts": number(0, 100), "broad jump_cm": number(0, 350), "class": ordinal("D", "C", "B", "A"),
+        "sit-ups counts": number(0, 100), "broad jump_cm": number(0, 350),
+        "class": ordinal("D", "C", "B", "A"),
     }  # fmt: skip
     return _table("body", pd.read_csv(FOLDER / "body.csv"), columns)
 
@@ -102,6 +104,34 @@ TABLES: dict[str, Callable[[], tuple[Study, pd.DataFrame]]] = {
 }  # fmt: skip
 
 
+def bundled(name: str) -> tuple[Study, pd.DataFrame]:
+    """One of the small tables that come with scikit-learn, with its outcome as one more column."""
+    from sklearn import datasets  # only here: the other tables need no extra
+
+    return _guessed(name.replace("_", "-"), getattr(datasets, f"load_{name}")(as_frame=True).frame)
+
+
+def nhanes_social() -> tuple[Study, pd.DataFrame]:
+    """Mostly categories."""
+    names = "Age Gender Race1 Education MaritalStatus HHIncome HomeRooms HomeOwn Work HealthGen Depressed BMI"
+    return _guessed("nhanes-social", _adults(names.split()))
+
+
+def nhanes_skewed() -> tuple[Study, pd.DataFrame]:
+    """Mostly counts and measurements with long tails, and many gaps."""
+    names = "Age Gender Testosterone UrineVol1 UrineFlow1 AlcoholDay AlcoholYear SexAge SexNumPartnLife"
+    names += " SexNumPartYear nPregnancies nBabies SmokeAge DaysMentHlthBad Weight"
+    return _guessed("nhanes-skewed", _adults(names.split()))
+
+
+# Tables of other kinds, which have no target. They show how far the results for TABLES carry.
+OTHERS: dict[str, Callable[[], tuple[Study, pd.DataFrame]]] = {
+    **{name: partial(bundled, name) for name in ("wine", "diabetes", "breast_cancer", "digits")},
+    "nhanes_social": nhanes_social,
+    "nhanes_skewed": nhanes_skewed,
+}
+
+
 def split(study: Study, table: pd.DataFrame, sites: int = 4, seed: int = 0) -> dict[str, pd.DataFrame]:
     """Deal people out to sites at random, unless the table names their real site."""
     if "site" in table:
@@ -120,6 +150,31 @@ def cells_of(study: Study, table: pd.DataFrame) -> np.ndarray:
         for name, column in study.columns.items()
     ]
     return np.column_stack(coded).astype(np.float64)
+
+
+def table_of(study: Study, cells: np.ndarray, like: pd.DataFrame) -> pd.DataFrame:
+    """The reverse of `cells_of`. Ids and sites are those of `like`."""
+    values = {
+        name: pd.Series(own, like.index).map(dict(enumerate(column.levels))) if column.levels else own
+        for (name, column), own in zip(study.columns.items(), cells.T, strict=True)
+    }
+    return like.assign(**values)
+
+
+def _adults(names: list[str]) -> pd.DataFrame:
+    return pd.read_csv(FOLDER / "nhanes.csv.gz", usecols=names).query("Age >= 20").iloc[::2]
+
+
+def _guessed(name: str, table: pd.DataFrame) -> tuple[Study, pd.DataFrame]:
+    """Text and columns with few values are categories. A number's range is three times that of its values."""
+
+    def kind(values: pd.Series) -> dict:
+        if not pd.api.types.is_numeric_dtype(values) or 1 < values.nunique() <= 3:
+            return category(*sorted(values.dropna().unique().tolist()))
+        width = float(values.max() - values.min()) or 1
+        return number(float(values.min()) - width, float(values.max()) + width)
+
+    return _table(name, table, {heading: kind(table[heading]) for heading in table})
 
 
 def _table(name: str, table: pd.DataFrame, columns: dict[str, dict]) -> tuple[Study, pd.DataFrame]:

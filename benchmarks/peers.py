@@ -1,20 +1,30 @@
-"""The scikit-learn tools that a user would pick with all the plaintext in one place, and how error is scored.
+"""The scikit-learn tools that a user would pick with all the plaintext in one place.
 
 Each imputer takes features (NaN for gaps), works on standardised columns and answers in the original units.
 """
 
+import hashlib
+import os
 import warnings
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import sklearn
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from platform_node.maths.features import Features
+
+CACHE = Path(os.environ.get("KINHASH_PEER_CACHE", Path.home() / ".cache" / "kinhash-peers"))
+_KNN_RECORDS = 4_000
 
 
 def knn(features: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
@@ -62,6 +72,33 @@ def impute(imputer: Callable[[np.ndarray], np.ndarray], layout: Features, cells:
     return estimates
 
 
+def remembered(name: str, layout: Features, cells: np.ndarray) -> np.ndarray:
+    """`impute` by one of IMPUTERS, computed once for each table, since the largest take minutes.
+
+    KNNImputer searches all records, but fills an even sample of a large table and leaves the rest NaN.
+    """
+    digest = hashlib.sha256(layout.encode_dense(cells).tobytes() + layout.starts.tobytes()).hexdigest()
+    path = CACHE / f"{name}-{sklearn.__version__}-{digest[:16]}.npy"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        imputer, rows = IMPUTERS[name], slice(None)
+        if imputer is knn:
+            rows = slice(None, None, -(-len(cells) // _KNN_RECORDS))
+            imputer = partial(knn, rows=rows)
+        estimates = np.full((len(cells), layout.width), np.nan)
+        estimates[rows] = impute(imputer, layout, cells)
+        np.save(unfinished := path.with_suffix(".unfinished.npy"), estimates)
+        unfinished.replace(path)
+    return np.load(path)
+
+
+def logistic(features: np.ndarray, target: int) -> np.ndarray:
+    """Each record's probability of a 0-or-1 feature, learnt from those that have it."""
+    known, rest = ~np.isnan(features[:, target]), np.delete(features, target, axis=1)
+    model = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), LogisticRegression())
+    return model.fit(rest[known], features[known, target]).predict_proba(rest)[:, 1]
+
+
 def k_means(points: np.ndarray, k: int = 5, seed: int = 0) -> np.ndarray:
     """Each point's cluster: the best of ten runs."""
     return KMeans(k, n_init=10, random_state=seed).fit_predict(points)
@@ -73,16 +110,3 @@ def within_variance(points: np.ndarray, labels: np.ndarray) -> float:
     return float(
         sum(len(group) * group.var(axis=0, dtype=np.float64).sum() for group in groups) / len(points)
     )
-
-
-def hide(cells: np.ndarray, seed: int, share: float = 0.1) -> np.ndarray:
-    """A copy with a random share of the observed cells blanked."""
-    return np.where(np.random.default_rng(seed).random(cells.shape) < share, np.nan, cells)
-
-
-def rmse(layout: Features, truth: np.ndarray, shown: np.ndarray, estimates: np.ndarray) -> float:
-    """Error over the hidden cells, in standard deviations. A category's features count as one column."""
-    actual = layout.encode_dense(truth)
-    errors = np.add.reduceat((estimates - actual) ** 2, layout.starts[:-1], axis=1)
-    errors /= np.add.reduceat(np.nanvar(actual, axis=0), layout.starts[:-1])
-    return float(np.sqrt(errors[np.isnan(shown) & ~np.isnan(truth)].mean()))

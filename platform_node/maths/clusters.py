@@ -79,7 +79,7 @@ def cluster_cells(
     budget: Budget,
     share: float,
     key: bytes,
-    covariance: Floats | None = None,
+    covariance: Floats,
 ) -> Rounds[MeasuredCells]:
     """Three sums, which spend `share`, and then the profiler's.
 
@@ -90,13 +90,17 @@ def cluster_cells(
     shares = [0.2 * share, 0.3 * share, 0.5 * share]
     noise = budget.noise(1.0, shares[-1])
     # More cells follow the data more closely, until noise blurs their centres.
-    affordable = population / max(5 * noise * math.sqrt(dimensions), 4)
+    variances, axes = np.linalg.eigh(covariance)
+    variances = np.maximum(variances, 1e-9 * scatter)
+    # The root of the number of dimensions that matter. Rounded, so that every BLAS gives the same cells.
+    breadth = round(float(variances.sum() / np.linalg.norm(variances)), 3)
+    affordable = population / max(5 * noise * breadth, 4)
+    between = 0.7 * variances * np.sqrt(variances / variances.max())  # roughly, the variance of the centres
     bits = sum(affordable >= 2**bit for bit in range(1, 9))
     radius = math.sqrt(scatter) * (min(max(population / (1000 * noise), 1.15), 3) if noise else 20)
     lengths = np.sqrt(np.einsum("ij,ij->i", embedding, embedding, dtype=np.float64))
     kept = radius / np.maximum(lengths, radius)
 
-    covariance = np.eye(dimensions) * scatter / dimensions if covariance is None else covariance
     members, count = _first_buckets(embedding, covariance, max(bits, 2), key), 2 ** max(bits, 2)
     for number, part in enumerate(shares, 1):
         # A record adds to one cell: a count, its point clipped to `radius`, and its squared length.
@@ -111,8 +115,9 @@ def cluster_cells(
         full = sizes > max(2 * blur / 0.4, 0.5)
         full[np.argmax(sizes)] = True
         sizes = np.maximum(sizes[full], 1)
-        trust = sizes**2 / (sizes**2 + 2 * dimensions * blur**2)
-        centres = _snap(total[full, 2:] * radius * (trust / sizes)[:, None], scatter)
+        # Cells differ little along a thin axis, so most of what shows there is noise.
+        trust = between / (between + (radius * blur / sizes[:, None]) ** 2)
+        centres = _snap((total[full, 2:] @ axes * trust) @ axes.T * (radius / sizes)[:, None], scatter)
         if number < len(shares):
             members, count = _nearest(embedding, centres), len(centres)
     if population > 3000 * noise:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks import datasets
+from kinhash.evaluation.hiding import hide
+from kinhash.evaluation.scoring import rmse
 from platform_node.maths.clusters import group
 from platform_node.maths.features import Features
 from tests.maths.dense_data import build, estimates
@@ -16,10 +18,11 @@ pytestmark = pytest.mark.skipif(not datasets.FOLDER.exists(), reason="needs the 
 def test_default_settings_match_pooled_imputers_and_k_means(name):
     study, table = datasets.TABLES[name]()
     truth, features = datasets.cells_of(study, table), Features(study)
-    shown = peers.hide(truth, 0)
+    hidden = hide(features, truth)
+    shown = hidden.shown
     model = build(study, shown)
     ours, knn, iterative = (
-        peers.rmse(features, truth, shown, estimated)
+        rmse(features, truth, hidden, estimated)
         for estimated in (
             estimates(model, shown),
             peers.impute(peers.knn, features, shown),

@@ -154,11 +154,13 @@ def test_awkward_sites_and_columns_through_real_private_sums(sizes, epsilon):
         np.testing.assert_equal(model.arrays(), models[0].arrays())
         calibration = model.calibrate(part)
         assert np.isfinite(model.embed(part)).all()
-        assert (np.abs(model.estimate(part, calibration)) <= 20).all()
         answer = model.predict(np.full((1, 6), np.nan), np.arange(6), calibration)
-        assert ((answer.low <= answer.expected) & (answer.expected <= answer.high)).all()
+        given = ~np.isnan(answer.expected)
+        assert (np.abs(model.estimate(part, calibration)[:, given]) <= 20).all()
+        assert ((answer.low <= answer.expected) & (answer.expected <= answer.high))[given].all()
         assert model.notes
         if sum(sizes) > 1000:
+            assert given.tolist() == [True, False, True, True, True, True]
             assert answer.expected[0] == pytest.approx(7, abs=0.01)
         else:
             assert not len(group(model.cluster_cells, 5, 30).sizes)
@@ -207,7 +209,7 @@ def test_rounding_differences_between_sites_stay_small(independent):
 
 def test_gaps_and_held_out_columns_match_the_textbook_formula():
     covariance = np.cov(factors(500, 80).T)
-    gaussian, starts = Gaussian(np.full(80, 0.1), covariance), np.r_[0, 3:81]
+    gaussian, starts = Gaussian.of(np.full(80, 0.1), covariance), np.r_[0, 3:81]
     points = hidden(factors(4, 80, seed=1), np.array([[0], [0.1], [0.5], [0.9]]))
     points[:, :3] = [[1, 2, 3], [np.nan] * 3, [0, 1, 0], [1, 1, 1]]
     expected, variances = gaussian.hold_out(points, starts)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from platform_node.maths.cells import Floats
+from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.coordinates import Coordinates
 
 _NORMAL = 1.645  # half the width of a normal 90% interval
@@ -13,16 +14,18 @@ _PRIOR_RECORDS = 8
 
 @dataclass(frozen=True)
 class Calibration:
-    """In standard features, the site's estimate is slope x the shared estimate + offset."""
+    """In standard features, an estimate is slope x the shared one + blend x the site's own + offset."""
 
     slopes: Floats
+    blend: Floats
     offsets: Floats
     below: Floats  # the reach of a 90% interval, in the Gaussian's standard deviations for the cell
     above: Floats
     smear: Floats  # for each log-scale column, the ratio of mean to median
+    blank: Integers  # features of which neither the build nor this site knows anything
 
-    def adjust(self, expected: Floats) -> Floats:
-        return expected * self.slopes + self.offsets
+    def adjust(self, expected: Floats, alone: Floats | float) -> Floats:
+        return expected * self.slopes + alone * self.blend + self.offsets
 
 
 def calibrate(
@@ -32,8 +35,12 @@ def calibrate(
     actual: Floats,
     expected: Floats,
     spreads: Floats,
+    alone: Floats,
 ) -> Calibration:
-    """From records by standard features: the truth, its held-out estimate and that estimate's spread."""
+    """From records by standard features: the truth, its held-out estimate and that estimate's spread.
+
+    `alone` has the held-out estimates of the site's own Gaussian, and zeros for features that it leaves out.
+    """
     seen = ~np.isnan(actual)
     actual, counts = np.where(seen, actual, 0), seen.sum(axis=0)
 
@@ -57,10 +64,12 @@ def calibrate(
     slopes = np.clip((room * common + information * xy) / (room + information * xx), 0, 1.1)
     # Estimates that vary more than what they estimate are noise.
     slopes = np.where(sound | (counts == 0), slopes, np.minimum(slopes, np.sqrt(yy / (xx + 1e-30))))
-    offsets = (1 - slopes) * centre
+    blend = _blend(y - slopes * x, alone - mean(alone) - slopes * x, seen & alone.any(axis=0), yy)
+    offsets, slopes = (1 - blend) * (1 - slopes) * centre, (1 - blend) * slopes
+    blended = expected * slopes + alone * blend
 
     def residuals() -> Floats:
-        estimates: Floats = np.clip(expected * slopes + offsets, coordinates.low, coordinates.high)
+        estimates: Floats = np.clip(blended + offsets, coordinates.low, coordinates.high)
         return actual - estimates
 
     # The mean residual is shrunk unless sites differ, in this column or in most, or noise moved the mean.
@@ -88,4 +97,27 @@ def calibrate(
     )
     trust = counts[logs] / (counts[logs] + _PRIOR_RECORDS)
     smear = trust * truths / (medians + 1e-300) + (1 - trust) * np.exp(np.minimum(doubt, 4) / 2)
-    return Calibration(slopes, offsets, below, above, smear)
+
+    # Where the build cannot vouch for a probability, a site's few values are joined by one at even odds.
+    layout = coordinates.layout
+    kept = 1 - (layout.is_probability & ~coordinates.measured) / (counts + 1)
+    even = (
+        1 / np.maximum(np.diff(layout.starts), 2)[layout.column_of] - coordinates.centres
+    ) / coordinates.units
+    blank = np.flatnonzero(~coordinates.known & (counts == 0))
+    return Calibration(
+        kept * slopes, kept * blend, kept * offsets + (1 - kept) * even, below, above, smear, blank
+    )
+
+
+def _blend(errors: Floats, changes: Floats, seen: NDArray[np.bool_], variances: Floats) -> Floats:
+    """How much of each change to make: each feature's least-squares answer, drawn towards the common one."""
+    errors, changes = errors * seen, changes * seen
+    cross, size = (errors * changes).sum(axis=0), (changes**2).sum(axis=0)
+    votes = 1 / (variances + 1e-30)
+    common = np.clip(votes @ cross / (votes @ size + 1e-30), 0, 1)
+    chance = ((errors - common * changes) ** 2).sum(axis=0) / np.maximum(seen.sum(axis=0), 1) / 0.2**2
+    blend: Floats = np.clip((cross + common * chance) / (size + chance + 1e-30), 0, 1)
+    # A gain within chance is not worth doubling the work of every estimate.
+    gain, before = (votes @ part for part in (blend * (2 * cross - blend * size), (errors**2).sum(axis=0)))
+    return blend * (gain > 0.003 * before)

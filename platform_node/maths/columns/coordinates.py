@@ -49,7 +49,11 @@ class Coordinates:
         self._stretches = np.cumsum([1, *(len(lookup) + 1 for lookup in lookups)])[:-1]
         self._logs = np.searchsorted(self._first_feature, layout.logs)
         self._shift, self._unit = self.centres[self._first_feature], self.units[self._first_feature]
-        self.measured = self.errors < 0.15 * self.units  # whether the scale stands out from its noise
+        self.known = scale.known[source] > 0
+        # Whether the scale stands out from its noise. A rare level's deviation is too strict a test.
+        self.measured = self.known & (
+            self.errors < np.maximum(0.15 * self.units, 0.03 * layout.is_probability)
+        )
         # The range of each coordinate, and of each standard feature.
         self.least, self.most = np.full((2, self.width), [[-CLIP], [CLIP]])
         self.least[self._coded] = [lookup.min() for lookup in lookups]

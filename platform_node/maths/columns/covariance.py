@@ -5,7 +5,7 @@ moments are from the Gaussian's own. Noise is then small beside every direction'
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def learn(
     bound = float(math.ceil(_usual_length(coordinates, population) * min(max(0.02 / (haze + 1e-9), 1), 200)))
     rates = np.clip(coordinates.counts / population, 1e-9, 1)
     prior = _clip_variances(coordinates.independent(), 0.02)
-    gaussian, doubt = Gaussian(np.zeros(width), prior), 0.0
+    gaussian, doubt = Gaussian.of(np.zeros(width), prior), 0.0
     # With few records for their width, chance blurs the covariance as noise does, and is treated alike.
     crowded = width > 15 and population < 30 * width
     upper = np.triu_indices(width)
@@ -45,11 +45,12 @@ def learn(
         part = share * (number + 1) / (rounds * (rounds + 3) / 2)
         variances, axes = np.linalg.eigh(gaussian.covariance)
         root, whiten = ((axes * variances**power) @ axes.T for power in (0.5, -0.5))
-        first, second, weight = _moments(gaussian, coordinates, cells, bound)
+        points = (coordinates.encode(cells[block]) for block in blocks(len(cells), min(width, 128)))
+        first, second, weight = moments(gaussian, points, bound)
         sums = np.r_[whiten @ first, (whiten @ second @ whiten - weight * np.eye(width))[upper] * twice]
         pieces, totals = np.array_split(sums, math.ceil(len(sums) / _SUM_ENTRIES)), []
         for piece in pieces:
-            # `_moments` clips each record's terms to length `bound`.
+            # `moments` clips each record's terms to length `bound`.
             totals.append((yield Sum(f"covariance, round {number}", piece, bound, part / len(pieces))))
         shift, entries = np.split(np.concatenate(totals) / population, [width])
         noise = budget.noise(bound, part / len(pieces)) / population
@@ -67,7 +68,7 @@ def learn(
         floor = min(0.05 + math.sqrt(width) * noise, 0.7)
         moved = _clip_variances(step + np.eye(width) - np.outer(shift, shift), floor, width + 3)
         covariance = (1 - doubt) * root @ moved @ root + doubt * prior
-        gaussian = Gaussian(gaussian.mean + root @ shift, _clip_variances(covariance, _FLOOR))
+        gaussian = Gaussian.of(gaussian.mean + root @ shift, _clip_variances(covariance, _FLOOR))
     return gaussian
 
 
@@ -76,20 +77,17 @@ def _usual_length(coordinates: Coordinates, population: float) -> float:
     return 1.1 * float(np.minimum(coordinates.counts / population, 1).sum()) + 3
 
 
-def _moments(
-    gaussian: Gaussian, coordinates: Coordinates, cells: Floats, bound: float
-) -> tuple[Floats, Floats, float]:
+def moments(gaussian: Gaussian, parts: Iterable[Floats], bound: float) -> tuple[Floats, Floats, float]:
     """Weighted sums of E[x], E[x x'] and 1, where x is a record less the mean.
 
     Whitened, a record's terms are y and y y' - P, where P projects on what was observed and P y = y. Their
     squared length is |y|^4 - |y|^2 + |P|^2, from which `_weights` clips them.
     """
-    width, precision = coordinates.width, gaussian.precision
+    width, precision = len(gaussian.mean), gaussian.precision
     diagonal = np.diag(precision)
     overlaps = precision**2 / np.outer(diagonal, diagonal)
     first, second, weight = np.zeros(width), np.zeros((width, width)), 0.0
-    for block in blocks(len(cells), min(width, 128)):
-        points = coordinates.encode(cells[block])
+    for points in parts:
         gaps = np.isnan(points)
         centred = np.where(gaps, 0, points - gaussian.mean)
         pull = centred @ precision

@@ -17,7 +17,9 @@ class Embedding:
         self.coordinates, self.projection = coordinates, projection
         self._used = np.flatnonzero(_weights(coordinates))
         # Columns of weight 0 are left out before gaps are filled, so they cannot show through.
-        self._gaussian = Gaussian(gaussian.mean[self._used], gaussian.covariance[self._used][:, self._used])
+        self._gaussian = Gaussian.of(
+            gaussian.mean[self._used], gaussian.covariance[self._used][:, self._used]
+        )
 
     @classmethod
     def choose(cls, coordinates: Coordinates, gaussian: Gaussian, key: bytes) -> "Embedding":

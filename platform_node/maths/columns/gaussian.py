@@ -14,12 +14,18 @@ _ITERATIONS = 16
 
 
 class Gaussian:
-    def __init__(self, mean: Floats, covariance: Floats) -> None:
-        self.mean, self.covariance = mean, covariance
+    def __init__(self, mean: Floats, precision: Floats) -> None:
+        self.mean, self.precision = mean, precision
+
+    @classmethod
+    def of(cls, mean: Floats, covariance: Floats) -> "Gaussian":
+        gaussian = cls(mean, np.linalg.inv(covariance))
+        gaussian.covariance = covariance
+        return gaussian
 
     @cached_property
-    def precision(self) -> Floats:
-        return np.linalg.inv(self.covariance)
+    def covariance(self) -> Floats:
+        return np.linalg.inv(self.precision)
 
     def fill(self, points: Floats) -> Floats:
         """Points with each gap replaced by its expected value."""

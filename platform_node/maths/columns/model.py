@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from platform_node.maths import clusters
 from platform_node.maths.cells import Arrays, Cells, Floats, Integers, dense
 from platform_node.maths.clusters import MeasuredCells
 from platform_node.maths.columns import corrections, covariance, profiles
+from platform_node.maths.columns.alone import Alone, differs
 from platform_node.maths.columns.calibration import Calibration, calibrate
 from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.corrections import Corrections
@@ -27,6 +28,9 @@ from platform_node.maths.private_sum import Budget, Rounds, Sum
 ENOUGH = 100_000  # records over all sites, beyond which a sample does as well. More, if noise is strong.
 _CALIBRATION_RECORDS = 10_000
 _CALIBRATION_WORK = 1e9  # multiplications
+_BLURRED = 0.02  # from this blur on, every site fits a Gaussian of its own as well
+_ALONE_RECORDS = 4_000
+_Part = TypeVar("_Part", Scale, Corrections, Calibration, Alone)
 
 
 def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["ColumnModel"]:
@@ -104,38 +108,50 @@ class ColumnModel:
 
     def calibrate(self, cells: Cells) -> Arrays:
         at, cells = self.coordinates, dense(cells)
-        cells = _spaced(cells, _CALIBRATION_RECORDS)
-        gaps = np.isnan(cells) @ np.diff(at.starts)
-        work = (
-            at.width * (at.width + (gaps**2.0).sum() / max(len(cells), 1)) + (np.diff(at.starts) ** 3).sum()
-        )
-        cells = _spaced(cells, max(int(_CALIBRATION_WORK / work), 100))
-        doubt = at.per_feature(1 / np.diag(self.gaussian.precision))
+        blurred = self.blur > _BLURRED
+        cells = cells[_spaced(len(cells), _ALONE_RECORDS if blurred else _CALIBRATION_RECORDS)]
         # The truth is left unclipped, so that a site's own mean comes through even if noise spoilt the scale.
-        actual = at.standard(at.encode(cells, math.inf))
-        return vars(calibrate(at, doubt, self.blur, actual, *self._hold_out(at.encode(cells))))
+        points = at.encode(cells, math.inf)
+        gaps = (np.isnan(points).sum(axis=1) ** 2.0).sum() / max(len(points), 1)
+        work = at.width * (at.width + gaps) + (np.diff(at.starts) ** 3).sum()
+        rows = _spaced(len(points), max(int(_CALIBRATION_WORK / work), 100))
+        actual, (expected, spreads) = at.standard(points[rows]), self._hold_out(at.encode(cells[rows]))
+        alone = Alone.none()
+        if blurred or differs(at.layout.column_of, actual, expected):
+            alone = Alone.fit(at, self.gaussian, points, rows[:: len(rows) // 500 + 1])
+        doubt = at.per_feature(1 / np.diag(self.gaussian.precision))
+        found = calibrate(
+            at, doubt, self.blur, actual, expected, spreads, at.standard(alone.left_out(points[rows]))
+        )
+        return _stored("site", found) | _stored("alone", alone if found.blend.any() else Alone.none())
 
     def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
-        at, cells, own = self.coordinates, dense(cells), Calibration(**calibration)
+        at, cells = self.coordinates, dense(cells)
+        own, alone = _restored("site", Calibration, calibration), _restored("alone", Alone, calibration)
         estimates = np.zeros((len(cells), at.layout.width))
         incomplete = np.flatnonzero(np.isnan(cells).any(axis=1))
         for block in blocks(len(incomplete), min(at.width, 128)):
-            points = at.encode(cells[incomplete[block]])
+            points = at.encode(part := cells[incomplete[block]])
             expected = self.corrections.apply(
                 at.standard(self.gaussian.fill(points).astype(np.float32)), points
             )
-            estimates[incomplete[block]] = at.layout.valid(at.features(own.adjust(expected), own.smear))
+            local = at.standard(alone.fill(at.encode(part, math.inf))) if own.blend.any() else 0
+            estimates[incomplete[block]] = at.layout.valid(
+                at.features(own.adjust(expected, local), own.smear)
+            )
+        estimates[:, own.blank] = np.nan
         return estimates
 
     def predict(self, record: Cells, columns: Integers, calibration: Arrays) -> Prediction:
-        at, own = self.coordinates, Calibration(**calibration)
-        standard, spreads = self._hold_out(at.encode(dense(record).reshape(1, -1)))
-        standard = own.adjust(standard)
+        at, cells = self.coordinates, dense(record).reshape(1, -1)
+        own, alone = _restored("site", Calibration, calibration), _restored("alone", Alone, calibration)
+        standard, spreads = self._hold_out(at.encode(cells))
+        local = at.standard(alone.hold_out(at.encode(cells, math.inf))) if own.blend.any() else 0
+        standard = own.adjust(standard, local)
         expected = at.layout.valid(at.features(standard, own.smear))[0]
         ends = np.clip(standard, at.low, at.high) + spreads * [-own.below, own.above]
-        low, high = np.clip(at.features(ends), at.layout.low, at.layout.high)
-        answers = np.array([expected, np.minimum(low, expected), np.maximum(high, expected)])
-        return Prediction(*np.where(np.isin(at.layout.column_of, columns), answers, np.nan))
+        columns = np.setdiff1d(columns, at.layout.column_of[own.blank]) if len(own.blank) else columns
+        return Prediction(*at.layout.interval(columns, expected, *at.features(ends)))
 
     def _hold_out(self, points: Floats) -> tuple[Floats, Floats]:
         """The shared estimate of each standard feature from the record's other columns, and its spread."""
@@ -147,10 +163,10 @@ class ColumnModel:
         return {
             "population": np.array([self.population]),
             "blur": np.array([self.blur]),
-            **{f"scale_{name}": array for name, array in vars(self.scale).items()},
+            **_stored("scale", self.scale),
             "gaussian_mean": self.gaussian.mean,
             "gaussian_covariance": self.gaussian.covariance,
-            **{f"correction_{name}": array for name, array in vars(self.corrections).items()},
+            **_stored("correction", self.corrections),
             "projection": self.embedding.projection,
             **self.cluster_cells.arrays(),
         }
@@ -158,28 +174,32 @@ class ColumnModel:
     @classmethod
     def from_arrays(cls, study: Study, arrays: Arrays) -> "ColumnModel":
         arrays = {name: np.asarray(array) for name, array in arrays.items()}  # np.memmap slows small sums
-
-        def part(kind: Any, prefix: str) -> Any:
-            return kind(*(arrays[f"{prefix}_{field.name}"] for field in fields(kind)))
-
-        scale = part(Scale, "scale")
+        scale = _restored("scale", Scale, arrays)
         coordinates = Coordinates(Layout(study), scale)
-        gaussian = Gaussian(arrays["gaussian_mean"], arrays["gaussian_covariance"])
+        gaussian = Gaussian.of(arrays["gaussian_mean"], arrays["gaussian_covariance"])
         return cls(
             float(arrays["population"][0]),
             float(arrays["blur"][0]),
             scale,
             coordinates,
             gaussian,
-            part(Corrections, "correction"),
+            _restored("correction", Corrections, arrays),
             Embedding(coordinates, gaussian, arrays["projection"]),
             MeasuredCells.from_arrays(arrays),
         )
 
 
-def _spaced(cells: Floats, most: int) -> Floats:
-    """Up to `most` records from all over the table, at uneven steps in case the table has a rhythm."""
-    if len(cells) <= most:
-        return cells
+def _stored(prefix: str, part: Any) -> Arrays:
+    return {f"{prefix}_{field.name}": getattr(part, field.name) for field in fields(part)}
+
+
+def _restored(prefix: str, kind: type[_Part], arrays: Arrays) -> _Part:
+    return kind(*(np.asarray(arrays[f"{prefix}_{field.name}"]) for field in fields(kind)))
+
+
+def _spaced(count: int, most: int) -> Integers:
+    """Up to `most` rows from all over a table, at uneven steps in case the table has a rhythm."""
+    if count <= most:
+        return np.arange(count)
     steps = np.arange(most)
-    return cells[((steps + steps * math.sqrt(2) % 1) * (len(cells) / most)).astype(np.intp)]
+    return np.unique(((steps + steps * math.sqrt(2) % 1) * (count / most)).astype(np.intp))

@@ -7,19 +7,25 @@ from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.layout import Layout
 from platform_node.maths.columns.scale import Scale
 
+_TOO_BLURRED = 0.25
+
 
 def notes_on(coordinates: Coordinates, scale: Scale, population: float, blur: float) -> list[str]:
-    if blur > 0.25:
-        return [
-            "The study has too few records for its number of columns at this epsilon, so estimates are "
-            "shrunk towards each site's own means, and matches and clusters are rough. More records, "
-            "fewer columns or a larger epsilon would help."
-        ]
     layout, notes = coordinates.layout, []
-    if population < 30 + 3 * coordinates.width:
+    if blur > _TOO_BLURRED:
+        notes.append(
+            "The study has too few records for its number of columns at this epsilon, so the shared model "
+            "is shrunk: estimates rest mainly on each site's own records, and matches and clusters are "
+            "rough. More records, fewer columns or a larger epsilon would help."
+        )
+    elif population < 30 + 3 * coordinates.width:
         notes.append("The study has few records for its columns, so estimates are shrunk towards the means.")
+    if names := _names(layout, ~coordinates.known):
+        notes.append(
+            f"Next to no record has a value in {names}, so a site that has none gets no estimate there."
+        )
     unsure = ~coordinates.measured | (scale.counts[: layout.width] < 2)
-    if names := _names(layout, unsure):
+    if blur <= _TOO_BLURRED and (names := _names(layout, unsure & coordinates.known)):
         notes.append(
             f"Too few records have a value in {names} to learn much from, so estimates there rest on "
             "each site's own values, and are a guess at a site that has none."

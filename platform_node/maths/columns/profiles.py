@@ -44,6 +44,7 @@ def describe(
     counts = usual + (total[:, width:] / _COUNT - usual) * room / (room + (noise / _COUNT) ** 2)
     # Where a count is lost in noise, its floor shrinks the mean towards the population's.
     counts = np.maximum(counts, noise + 0.01)[:, layout.column_of]
-    return Profiles(
-        means + units * total[:, :width] / counts, counts, layout.low, layout.high, layout.category
-    )
+    # Contrasts shrink by the noise in one of five clusters. Shrinking by a cell's own would be far too much.
+    trust = 0.5 / (0.5 + 5 * len(sizes) * (noise / counts.sum(axis=0)) ** 2)
+    means = np.where(scale.known[:width], means + trust * units * total[:, :width] / counts, np.nan)
+    return Profiles(means, counts, layout.low, layout.high, layout.category)

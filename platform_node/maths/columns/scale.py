@@ -20,6 +20,7 @@ class Scale:
     deviations: Floats
     counts: Floats  # how many records have a value, with noise
     errors: Floats  # the standard deviation of the noise in each mean
+    known: Floats  # 0 where next to no record has a value, and otherwise 1
 
 
 def measure(
@@ -51,30 +52,38 @@ def measure(
     total = yield Sum("means and variances", sums, sensitivity, 0.7 * share)
     noise = budget.noise(sensitivity, 0.7 * share)
 
-    scale = Scale(*np.zeros((4, len(low))))
+    def known(count: Floats | float, blur: float) -> Floats:
+        """Only a population that stands out from the noise can show that a column is empty."""
+        return np.asarray(
+            (count >= min(3.5 * blur + 0.5, 0.15 * population)) | (population < 10 * blur), float
+        )
+
+    scale = Scale(*np.zeros((5, len(low))))
     entries = list(values)
     halves, first, second = total[: 3 * len(values)].reshape(-1, 3).T
     # Where noise outweighs the count, this floor keeps the mean near the middle of the range.
     weight = np.maximum(2 * halves, 6 * noise + 0.5)
-    first = np.clip(first / weight, -1, 1)
+    scale.known[entries] = there = known(2 * halves, 2 * noise)
+    first, second = there * np.clip(first / weight, -1, 1), there * second
     variance = np.clip((second / weight + 1) / 2 - first**2, 0.5 * noise / weight + 1e-8, 1)
     scale.means[entries] = middle[entries] + half[entries] * first
     scale.deviations[entries] = half[entries] * np.sqrt(variance)
-    scale.counts[entries] = np.maximum(2 * halves, 0)
+    scale.counts[entries] = there * np.maximum(2 * halves, 0)
     scale.errors[entries] = half[entries] * noise / weight
     rest = total[3 * len(values) :]
     for position, levels in tallies.items():
         tally, rest = np.split(rest, [len(levels)])
         span = layout.span(position)
-        scale.counts[span] = max(tally.sum(), 0)
-        tally = np.maximum(tally, 0.5 * noise + 1e-3)
+        scale.known[span] = there = known(tally.sum(), noise * math.sqrt(len(tally)))
+        scale.counts[span] = there * max(tally.sum(), 0)
+        tally = np.maximum(there * tally, 0.5 * noise + 1e-3)
         scale.means[span] = odds = (tally / tally.sum())[span.start - span.stop :]
         scale.deviations[span] = np.sqrt(odds * (1 - odds))
         scale.errors[span] = noise / tally.sum()
 
     # The relative error of each variance is large where the range is still many deviations wide.
     doubts = noise / (2 * weight * variance)
-    rough = (doubts > 0.02) & (doubts < 0.9) & np.isin(entries, loose)
+    rough = (doubts > 0.02) & (doubts < 0.9) & np.isin(entries, loose) & (scale.known[entries] > 0)
     if rough.any():
         yield from _refine(scale, values, np.array(entries)[rough], doubts[rough], budget, 0.3 * share)
     return scale, spent + share * (1 if rough.any() else 0.7)
@@ -100,6 +109,7 @@ def _refine(
     shift *= before**2 / (before**2 + noise**2 / 4)
     excess = (excess - shift**2) * doubts**2 / (doubts**2 + noise**2)
     scale.means[entries] = means + deviations * np.clip(shift, -1, 1)
+    scale.errors[entries] *= noise / np.sqrt(4 * before**2 + noise**2)
     scale.deviations[entries] *= np.sqrt(np.maximum(1 + excess, 0.25))
 
 

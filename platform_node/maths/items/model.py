@@ -109,7 +109,7 @@ class ItemModel:
         answers = np.full((3, values.width), np.nan)
         answers[:, items] = self.units.restore(Calibration.from_arrays(calibration).predict(values, items))
         expected = self.units.layout.valid(answers[:1])[0]
-        return Prediction(expected, np.minimum(answers[1], expected), np.maximum(answers[2], expected))
+        return Prediction(*self.units.layout.interval(items, expected, *answers[1:]))
 
     def arrays(self) -> Arrays:
         numbers = {
