@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from datetime import datetime
 from importlib.metadata import version
 from itertools import accumulate
 
@@ -14,6 +15,7 @@ from prometheus_client.core import (
 )
 from sqlalchemy.exc import SQLAlchemyError
 
+from coordinator import certificates
 from coordinator.coordinator import Coordinator
 from coordinator.traffic import LATENCY_BOUNDS, Traffic
 
@@ -45,6 +47,12 @@ class Readiness:
 def collect(coordinator: Coordinator) -> Iterator[Metric]:
     state = coordinator.registry.state
     yield InfoMetricFamily("kinhash_coordinator", "This coordinator.", {"version": _SOFTWARE})
+    if coordinator.certificate:
+        yield GaugeMetricFamily(
+            "kinhash_certificate_expiry_timestamp_seconds",
+            "When the certificate that nodes see expires.",
+            certificates.expiry(coordinator.certificate.chain).timestamp(),
+        )
     online = GaugeMetricFamily("kinhash_site_online", "1 while a site's node is linked.", labels=["site"])
     for site in filter(state.member, state.sites):
         online.add_metric([site], site in coordinator.presence.streams)
@@ -54,17 +62,21 @@ def collect(coordinator: Coordinator) -> Iterator[Metric]:
     )
     records = GaugeMetricFamily("kinhash_index_records", "Records in an index.", labels=["study", "site"])
     size = GaugeMetricFamily("kinhash_index_bytes", "An index's size.", labels=["study", "site"])
+    uploaded = GaugeMetricFamily(
+        "kinhash_index_upload_timestamp_seconds", "When an index was uploaded.", labels=["study", "site"]
+    )
     for name in (name for name, entry in state.studies.items() if not entry.closed):
         build, proposed = state.serving(name), state.proposed(name)
-        serving.add_metric([name], build is not None)
+        serving.add_metric([name], bool(build and build.uploads))
         awaited.add_metric(
             [name], sum(not part.approved for part in proposed.memberships.values()) if proposed else 0
         )
         for site, part in build.memberships.items() if build else ():
-            if part.upload:
+            if part.upload and part.uploaded_at:
+                uploaded.add_metric([name, site], datetime.fromisoformat(part.uploaded_at).timestamp())
                 records.add_metric([name, site], part.records or 0)
                 size.add_metric([name, site], part.upload_bytes or 0)
-    yield from (online, serving, awaited, records, size)
+    yield from (online, serving, awaited, records, size, uploaded)
     yield from _traffic(coordinator.traffic)
 
 

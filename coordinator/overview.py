@@ -43,10 +43,10 @@ def study_overview(state: State, presence: Presence, entry: StudyEntry) -> dict[
         progress = "waiting to join: " + ", ".join(site for site in study.sites if not state.member(site))
     elif proposed:
         progress = _progress(proposed, presence)
-    if serving:
+    if serving and serving.uploads:
         summary = f"ready; amendment {progress}" if progress else "ready"
     else:
-        summary = "closed" if entry.closed else progress
+        summary = "closed" if entry.closed else progress or "stopped, since every site left: amend the study"
     return {
         "study": entry.name,
         "state": summary,

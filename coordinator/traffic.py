@@ -39,7 +39,7 @@ class Latency:
 
 class Traffic:
     def __init__(self) -> None:
-        self.recent: deque[Routed] = deque(maxlen=10_000)
+        self.recent: deque[Routed] = deque(maxlen=1_000)
         self.minutes: deque[Minute] = deque(maxlen=MINUTES)
         self.queries: Counter[tuple[str, str, str]] = Counter()  # by study, asker and kind
         self.absences: Counter[tuple[str, str]] = Counter()  # by study and site

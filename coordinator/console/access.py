@@ -36,6 +36,7 @@ class Notice:
 
     text: str
     secret: str = field(default="", repr=False)
+    file: str = ""  # the name under which the secret can be saved
 
 
 @dataclass(frozen=True)

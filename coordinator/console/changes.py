@@ -7,6 +7,7 @@ from typing import Any
 from kinhash_protocol.study import Study
 
 Change = tuple[str, str, str]  # the setting, and its value before and after; "" where it has none
+_NAMES = ("sites", "items.names")
 
 
 def changes(before: Study, after: Study) -> list[Change]:
@@ -25,6 +26,14 @@ def _between(place: str, old: Any, new: Any) -> Iterator[Change]:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for key in {**old, **new}:
             yield from _between(f"{place}.{key}" if place else key, old.get(key), new.get(key))
+    elif place in _NAMES and set(old) != set(new):  # one name among fifty is easy to miss
+        had, has = set(old), set(new)
+        if dropped := [name for name in old if name not in has]:
+            yield f"{place}, dropped", _text(dropped), ""
+        if added := [name for name in new if name not in had]:
+            yield f"{place}, added", "", _text(added)
+        if [name for name in old if name in has] != [name for name in new if name in had]:
+            yield f"{place}, order", "", "changed"
     elif old != new:
         yield place, _text(old), _text(new)
 

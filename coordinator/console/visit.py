@@ -74,8 +74,8 @@ class Visit:
             self._set_cookie(response, f"{self._cookie}-form", self.csrf)
         return response
 
-    def done(self, path: str, text: str, secret: str = "") -> Response:
-        self.session.notice = Notice(text, secret)
+    def done(self, path: str, text: str, secret: str = "", file: str = "") -> Response:
+        self.session.notice = Notice(text, secret, file)
         return RedirectResponse(path, 303)
 
     def enter(self, secret: str, path: str = "/") -> Response:

@@ -55,12 +55,10 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Set up a coordinator and its certificate authority."""
-    from coordinator.certificates import read_authorities
+    from coordinator.certificates import chosen_authorities
     from kinhash.hosting import coordinator
 
-    if ca_file and public_ca:
-        raise StudyError("Give --ca-file or --public-ca, not both.")
-    trusted = read_authorities(ca_file) if ca_file else "" if public_ca else None
+    trusted = chosen_authorities(ca_file, public=public_ca)
     place = Home.of("coordinator", home)
     coordinator.init(place, address, trusted, user_name(), database_url())
     if as_json:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +58,6 @@ class Console:
         address.check(listen, options.public_url, tls=bool(files))
         if files:
             _check(files)
-        from coordinator.console.app import make_app
         from kinhash.hosting import web
 
         try:
@@ -71,12 +71,29 @@ class Console:
         place = address.find(
             listen, listener.getsockname()[1], options.public_url, files[0] if files else None
         )
-        app = make_app(self._coordinator, self._access, place)
+        app = self._on_first_visit(place)
         config = await self._stack.enter_async_context(web.serving(app, listener, files))
         if config.ssl and files:
             self._stack.callback(asyncio.create_task(_renew(config.ssl, files)).cancel)
         log.info("Serving the console at %s", place.url)
         return place.url
+
+    def _on_first_visit(self, place: address.Address) -> Callable[..., Awaitable[None]]:
+        """FastAPI is slow to load: a start must not wait for it, nor the loop that routes queries."""
+
+        def load() -> Callable[..., Awaitable[None]]:
+            from coordinator.console.app import make_app
+
+            return make_app(self._coordinator, self._access, place)
+
+        pages = None
+
+        async def app(scope: object, receive: object, send: object) -> None:
+            nonlocal pages
+            pages = pages or await asyncio.to_thread(load)
+            await pages(scope, receive, send)
+
+        return app
 
 
 def _check(files: tuple[Path, Path]) -> None:

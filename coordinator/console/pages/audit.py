@@ -16,17 +16,19 @@ from kinhash_protocol.errors import RefusedError
 
 router = APIRouter()
 PAGE = 50
+CHECKED_UNASKED = 5_000  # a longer log is checked on request, so that a view's cost does not grow with it
 _BATCH = 2_000  # a long read would hold up changes to an SQLite file
 
 
 @router.get("/audit")
 async def audit(
-    visit: Operator, upto: Annotated[int | None, Query(ge=1, lt=2**31)] = None, noted: str = ""
+    visit: Operator, upto: Annotated[int | None, Query(ge=1, lt=2**31)] = None, noted: str | None = None
 ) -> Response:
-    store, noted = visit.coordinator.store, noted.strip().lower()
+    store, asked, noted = visit.coordinator.store, noted is not None, (noted or "").strip().lower()
     entries = await asyncio.to_thread(_page, store, upto)
     last, broken = None, ""
-    if not upto and not visit.polling:
+    short = all(entry.number <= CHECKED_UNASKED for entry in entries)
+    if not upto and not visit.polling and (asked or short):
         try:
             last = await asyncio.to_thread(audit_chain.verify, _whole(store), noted)
         except RefusedError as error:
@@ -36,6 +38,7 @@ async def audit(
         entries=entries[:PAGE],
         older=entries[PAGE].number if len(entries) > PAGE else None,
         newer=upto and (upto + PAGE if await asyncio.to_thread(store.audit, upto + PAGE, 1) else 0),
+        first_page=not upto,
         last=last,
         broken=broken,
         noted=noted,

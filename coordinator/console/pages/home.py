@@ -1,7 +1,10 @@
 """The first page: the federation at a glance, and what needs doing."""
 
+from datetime import UTC, datetime
+
 from fastapi import APIRouter, Response
 
+from coordinator import certificates
 from coordinator.console import charts
 from coordinator.console.pages.sites import site_rows
 from coordinator.console.pages.studies import study_rows
@@ -9,16 +12,20 @@ from coordinator.console.pages.traffic import summary
 from coordinator.console.visit import Operator
 
 router = APIRouter()
+_WARN_DAYS = 14  # the coordinator's own certificate is renewed well before this
 
 
 @router.get("/")
 async def home(visit: Operator) -> Response:
     coordinator = visit.coordinator
     minutes = coordinator.traffic.last_hour()
+    served = coordinator.certificate
+    days = (certificates.expiry(served.chain) - datetime.now(UTC)).days if served else _WARN_DAYS
     return visit.render(
         "home",
         sites=[site for site in site_rows(coordinator) if site["state"] != "revoked"],
         studies=[study for study in study_rows(coordinator) if study["state"] != "closed"],
         traffic=summary(coordinator.traffic, minutes),
+        certificate_days=days if days < _WARN_DAYS else None,
         queries=charts.queries_chart(minutes),
     )

@@ -8,6 +8,7 @@ from coordinator import enrolment
 from coordinator.console.visit import Operator, Visit, status_of
 from coordinator.coordinator import Coordinator
 from coordinator.overview import definition, site_overview
+from kinhash_protocol.addresses import is_loopback, split_address
 from kinhash_protocol.errors import KinhashError, NotFoundError, StudyError
 
 router = APIRouter(prefix="/sites")
@@ -41,26 +42,43 @@ async def invite_site(visit: Operator) -> Response:
         f"Send this invite privately to {site}, where IT staff run `kinhash node join INVITE`. "
         f"It works once, within {_HOURS[hours]}, and is not shown again.",
         text,
+        f"{site}.invite",
     )
 
 
 @router.get("/{site}/revoke")
 async def confirm_revoke(visit: Operator, site: str) -> Response:
-    state = visit.coordinator.registry.state
-    if site not in state.sites:
-        raise NotFoundError("There is no such site.")
+    state, joined = visit.coordinator.registry.state, _has_joined(visit, site)
     studies = [
         name for name, entry in state.studies.items() if not entry.closed and site in definition(entry).sites
     ]
-    return visit.render("revoke", site=site, joined=bool(state.member(site)), studies=studies)
+    return visit.render("revoke", site=site, joined=joined, studies=studies)
 
 
 @router.post("/{site}/revoke")
 async def revoke(visit: Operator, site: str) -> Response:
+    joined = _has_joined(visit, site)
     await visit.coordinator.revoke(site, visit.by)
-    return visit.done("/sites", f"Site {site} is revoked, and its indexes are deleted.")
+    effect = "its indexes are deleted" if joined else "its invite no longer works"
+    return visit.done("/sites", f"Site {site} is revoked, and {effect}.")
+
+
+def _has_joined(visit: Visit, site: str) -> bool:
+    """For a site that can still be revoked."""
+    known = visit.coordinator.registry.state.sites.get(site)
+    if not known or known.standing == "revoked":
+        raise NotFoundError("There is no such site, or it is revoked already.")
+    return known.standing == "joined"
 
 
 def _page(visit: Visit, site: str, hours: str, status: int = 200, error: str = "") -> Response:
-    rows = site_rows(visit.coordinator)
-    return visit.render("sites", status, sites=rows, typed=site, hours=hours, choices=_HOURS, error=error)
+    return visit.render(
+        "sites",
+        status,
+        sites=site_rows(visit.coordinator),
+        local=is_loopback(split_address(visit.coordinator.address)[0]),
+        typed=site,
+        hours=hours,
+        choices=_HOURS,
+        error=error,
+    )

@@ -121,7 +121,9 @@ def _row(coordinator: Coordinator, name: str) -> dict[str, Any]:
     members = row["serving"]["members"] if row["serving"] else None
     totals = {key: members and sum(part[key] or 0 for part in members) for key in ("records", "index_bytes")}
     proposed = row["proposed"]["members"] if row["proposed"] else []
-    return row | totals | {"stuck": [part["site"] for part in proposed if part["stage"].startswith("stuck")]}
+    stuck = [part["site"] for part in proposed if part["stage"].startswith("stuck")]
+    left = [part["site"] for part in proposed if part["left"]]
+    return row | totals | {"ready": row["state"].startswith("ready"), "stuck": stuck, "left": left}
 
 
 async def _uploaded(visit: Visit) -> Study:

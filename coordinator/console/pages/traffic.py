@@ -12,13 +12,12 @@ from coordinator.console.visit import Operator
 from coordinator.traffic import Minute, Traffic
 
 router = APIRouter()
-_TIMED = 1_000
-_LISTED = 15
+_LISTED = 10
 
 
 def summary(traffic: Traffic, minutes: Sequence[Minute]) -> dict[str, Any]:
     since = 60 * minutes[0].number
-    timed = sorted(query.seconds for query in islice(reversed(traffic.recent), _TIMED) if query.at >= since)
+    timed = sorted(query.seconds for query in traffic.recent if query.at >= since)
     return {
         "queries": sum(minute.queries for minute in minutes),
         "incomplete": sum(minute.incomplete for minute in minutes),
