@@ -105,11 +105,11 @@ def test_a_session_ends_when_idle_when_old_and_at_logout(network, wait):
 
 
 def test_an_operator_adds_another_whose_access_ends_with_removal(network, ada):
-    url = soup(ada.submit("/operators", name="Grace")).select_one("#secret").text
+    url = soup(ada.submit("/operators", name="Grace")).select_one("#secret")["value"]
     grace = Visitor(url)
     assert grace.submit(url, name="ignored", password=PASSWORD, again=PASSWORD).url.path == "/"
     assert network.operator.call("operators") == ["ada", "grace"]
-    pending = soup(grace.submit("/operators", name="eve")).select_one("#secret").text
+    pending = soup(grace.submit("/operators", name="eve")).select_one("#secret")["value"]
     by_link = Visitor.by_link(link(network, by="grace"))
     assert "yourself" in words(ada.submit("/operators/ada/remove"))
     assert "Remove grace?" in words(ada.get("/operators/grace/remove"))

@@ -3,6 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from kinhash.files import read_invite_file
+from kinhash_protocol.invite import read_invite
 from tests.console.kit import PASSWORD, base_of, link, study_file
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -30,9 +32,9 @@ CONTRAST = """() => {
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=CHROMIUM, args=["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
-        )
+        arguments = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
+        with playwright.chromium.launch(executable_path=CHROMIUM, args=arguments) as running:
+            yield running
 
 
 @pytest.fixture
@@ -73,6 +75,10 @@ def test_a_first_day_by_keyboard(network, page):
     press("button", "Copy")
     expect(page.get_by_text("Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == page.locator("#secret").input_value()
+    with page.expect_download() as saving:
+        press("link", "Save as file")
+    assert saving.value.suggested_filename == "north.invite"
+    assert read_invite(read_invite_file(saving.value.path())).site == "north"
 
     page.goto(base_of(page.url) + "/studies")
     choose("patients.csv", b"id,age")

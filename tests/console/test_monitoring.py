@@ -4,7 +4,9 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -20,6 +22,8 @@ from kinhash.hosting.processes import spawned
 from kinhash_protocol.errors import KinhashError
 from tests.console.kit import PASSWORD, Visitor
 from tests.kit import eventually, make_study
+
+MANUAL = Path(__file__).parents[2] / "docs" / "console.md"
 
 
 def command(place, *arguments, typed=None):
@@ -41,6 +45,7 @@ def samples(monitor):
 
 def test_metrics_and_readiness_follow_a_federation(network, caplog):
     caplog.set_level(logging.INFO, "kinhash")
+    began = int(time.time())
     network.build(make_study(["north", "south"], hashing={"scheme": "paper"}))
     network.stop("north")
     network.stop("coordinator")
@@ -70,7 +75,13 @@ def test_metrics_and_readiness_follow_a_federation(network, caplog):
                 ("kinhash_query_seconds_bucket", "+Inf", "fitness"): 2,
                 ("kinhash_query_seconds_count", "fitness"): 2,
             }.items() <= samples(monitor).items()
-            assert "north-0" not in north.get("/metrics").text + monitor.get("/metrics").text
+            found = samples(monitor)
+            assert began <= found["kinhash_index_upload_timestamp_seconds", "south", "fitness"] <= time.time()
+            assert found["kinhash_certificate_expiry_timestamp_seconds",] > time.time() + 80 * 86_400
+            served = north.get("/metrics").text + monitor.get("/metrics").text
+            documented = re.findall(r"^\| `(kinhash_\w+)`", MANUAL.read_text(), re.MULTILINE)
+            assert set(re.findall(r"# TYPE (kinhash_\w+)", served)) == set(documented)
+            assert "north-0" not in served
             assert (monitor.get("/").status_code, monitor.post("/metrics").status_code) == (404, 405)
 
             (build,) = running.studies.builds.values()
@@ -138,6 +149,12 @@ def test_the_first_start_prints_a_link_for_the_first_operator(tmp_path):
     assert process.returncode == 0
 
 
-def test_nodes_and_simulations_do_not_load_fastapi():
-    code = "import sys, kinhash.simulation, kinhash.hosting.monitoring; assert 'fastapi' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_fastapi_is_not_loaded_before_the_first_visit(tmp_path):
+    code = """
+import sys, urllib.request, kinhash.simulation, kinhash.hosting.monitoring
+with kinhash.simulation.Federation([], sys.argv[1]) as federation:
+    page = federation.console_url.partition("/link/")[0] + "/login"
+    assert "fastapi" not in sys.modules
+    assert b"Log in" in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(page).read()
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)

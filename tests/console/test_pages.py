@@ -1,18 +1,20 @@
 import time
+from datetime import timedelta
 from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator import schema, traffic
+from coordinator import certificates, schema, traffic
 from coordinator.console import charts
 from coordinator.console.changes import changes
+from coordinator.console.pages import audit
 from coordinator.console.pages.traffic import summary
 from kinhash.hosting import node
 from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
 from tests.console.kit import Visitor, link, soup, study_file, words
-from tests.kit import COLUMNS, eventually, make_study
+from tests.kit import COLUMNS, eventually, make_people, make_study
 
 
 def test_pages_show_the_federation_and_no_patient(built):
@@ -26,7 +28,39 @@ def test_pages_show_the_federation_and_no_patient(built):
     assert f"Buckets {len(build.merged.sizes):,} " in words(study)
     assert f"{build.memberships['south'].upload_bytes / 1_000:.3g} kB" in words(study, "#serving")
     assert f"1 record: {(build.merged.sizes == 1).sum():,} buckets" in words(study, "#buckets")
-    assert not any("north-0" in page.text for page in pages.values())
+    assert "certificate" not in words(pages["/"])
+    token = int(build.merged.largest_buckets(1, 1)[0]["token"][0])
+    unshown = ["north-0", "south-0", str(token), f"{token:x}", built.hub.settings["ca_key"].split("\n")[1]]
+    assert not [text for text in unshown for page in pages.values() if text in page.text]
+
+
+def test_an_index_is_read_once_however_often_pages_are_viewed(network, visitor, monkeypatch):
+    network.build(make_study(["north"], hashing={"scheme": "paper"}))
+    assert "Records 150" in words(visitor.get("/studies/fitness"))
+    with monkeypatch.context() as patch:
+        patch.setattr(network.hub.registry.state.serving("fitness").merged, "__dict__", {})
+        for path in ("/", "/sites", "/studies", "/studies/fitness", "/traffic"):
+            assert visitor.get(path).status_code == 200
+    network.site("north").refresh(make_people("north", 160))
+    eventually(lambda: "Records 160" in words(visitor.get("/studies/fitness")))
+    sizes = network.hub.registry.state.serving("fitness").merged.sizes
+    assert f"Buckets {len(sizes):,} " in words(visitor.get("/studies/fitness"))
+
+
+def test_a_study_that_every_site_left_is_not_ready(network, visitor):
+    network.build(make_study(["north"], hashing={"scheme": "paper"}))
+    visitor.submit("/sites/north/revoke")
+    assert "Studies ready 0 of 1" in words(visitor.get("/"))
+    assert "Stopped" in words(visitor.get("/studies/fitness"), "#lead")
+    assert "every site left" in network.operator.call("status")["studies"][0]["state"]
+
+
+def test_the_overview_warns_before_the_certificate_expires(network, visitor, monkeypatch):
+    authority = certificates.new_authority()
+    for days, warning in ((2.5, "expires within 3 days"), (-0.5, "has expired")):
+        monkeypatch.setattr(certificates, "_SERVER_LIFE", timedelta(days=days))
+        network.hub.certificate.chain, _ = certificates.new_server_certificate(*authority, "localhost")
+        assert warning in words(visitor.get("/"))
 
 
 def test_empty_pages_say_what_to_do(visitor):
@@ -52,7 +86,7 @@ def test_a_study_from_its_file_to_its_close(network, visitor):
         visitor.submit("/studies", study_file(["north", "south"], extra=paper))
     )
     for site in ("north", "south"):
-        invite = soup(visitor.submit("/sites", site=site, hours="24")).select_one("#secret").text
+        invite = soup(visitor.submit("/sites", site=site, hours="24")).select_one("#secret")["value"]
         assert invite not in visitor.get("/sites").text
         node.join(network.home(site), invite, "tester")
         network.start(site)
@@ -61,6 +95,7 @@ def test_a_study_from_its_file_to_its_close(network, visitor):
     network.approve("north", build.manifest.study, fingerprint)
     assert "Approved 1 of 2 sites" in study()
     assert "south Awaited" in study()
+    assert "Waiting for south." in study()
     network.approve("south", build.manifest.study, fingerprint)
     eventually(lambda: "Serving: revision 1" in study())
 
@@ -75,13 +110,15 @@ def test_a_study_from_its_file_to_its_close(network, visitor):
 
     assert "It leaves fitness" in words(visitor.get("/sites/north/revoke"))
     assert "Revoked" in words(visitor.submit("/sites/north/revoke"), "#site-north")
+    assert "revoked already" in words(visitor.submit("/sites/north/revoke"))
     assert "since north left" in study()
+    assert "since north left" in words(visitor.get("/"), "#halted-fitness")
     assert "Closed" in words(visitor.submit("/studies/fitness/close"), "#study-fitness")
     assert "is closed" in study()
     assert not network.hub.registry.state.builds
 
 
-def test_the_audit_log_is_paged_and_checked(network, visitor):
+def test_the_audit_log_is_paged_and_checked(network, visitor, monkeypatch):
     def numbers(page):
         return [int(cell.text) for cell in soup(page).select("tbody th")]
 
@@ -104,6 +141,9 @@ def test_the_audit_log_is_paged_and_checked(network, visitor):
     with network.hub.store.change() as change:
         change.update(schema.audit, {"number": 7}, actor="someone else")
     assert "entry 7 is missing or changed" in words(visitor.get("/audit"))
+    monkeypatch.setattr(audit, "CHECKED_UNASKED", 100)
+    assert "has not been checked" in words(visitor.get("/audit"))
+    assert "entry 7 is missing or changed" in words(visitor.get("/audit?noted="))
 
 
 def test_an_amendment_shows_each_change_and_nothing_else():
@@ -118,6 +158,10 @@ def test_an_amendment_shows_each_change_and_nothing_else():
     ]
     assert [change[0] for change in found[3:]] == ["order of columns"]
     assert changes(before, before) == []
+    assert changes(make_study("abcd"), make_study("abde")) == [
+        ("sites, dropped", '["c"]', ""),
+        ("sites, added", "", '["e"]'),
+    ]
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
