@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kinhash_protocol.errors import KinhashError
-from platform_node.records.spelling import FORMULA, PLAIN_NUMBER
+from platform_node.records.spelling import FORMULA, FORMULA_SIGNS, PLAIN_NUMBER
 from platform_node.records.table import Values, is_text
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -85,10 +85,8 @@ def _cells(values: Values, delimiter: str) -> Values:
             digits = pc.if_else(whole, values, 0).cast(pa.int64()).cast(pa.string())
             return pc.if_else(whole, digits, values.cast(pa.string()))
     text = values.cast(pa.string())
-    if (
-        not is_text(values)
-        or not pc.any(pc.match_substring_regex(pc.unique(text), '[-=+@",;\t\r\n]')).as_py()
-    ):
+    special = f'[{FORMULA_SIGNS}",;\t\r\n]'
+    if not is_text(values) or not pc.any(pc.match_substring_regex(pc.unique(text), special)).as_py():
         return text
     guarded = pc.replace_substring_regex(text, FORMULA, r"\1'\2")
     text = pc.if_else(pc.match_substring_regex(text, f"^{PLAIN_NUMBER}$"), text, guarded)

@@ -89,8 +89,10 @@ def check(
 
 def print_report(report: "Report") -> None:
     """Coverage and warnings. Problems are left to `Report.checked`, which raises them."""
+    from platform_node.records.spelling import counted
+
     mapped = f", read with {report.mapping}" if report.mapping else ""
-    say(f"{report.source}: {report.count:,} records{mapped}")
+    say(f"{report.source}: {counted(report.count, 'record')}{mapped}")
     rows = [
         {
             "column": c.column,

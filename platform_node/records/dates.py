@@ -10,13 +10,18 @@ import pyarrow as pa
 
 from platform_node.maths.cells import Floats
 from platform_node.records.report import Finding
-from platform_node.records.spelling import GAPS, key_of, shown, text_key
+from platform_node.records.spelling import GAPS, as_text, key_of, shown, text_key
 from platform_node.records.table import Field, Values, distinct, is_text, to_floats
 
 _WRITTEN = re.compile(
     r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4}),?(?: (\d{1,2}):(\d\d)(?::(\d\d))? ?([ap]m)?)?"
 )
-_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%d%b%Y:%H:%M:%S")
+_NAMED_MONTHS = [
+    day + time
+    for time in ("", " %H:%M:%S", " %H:%M", ":%H:%M:%S")
+    for day in ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y")
+]
+_REMEDY = 'Write dates as 2024-01-31, or give their form in the mapping file: date_format = "%d/%m/%Y".'
 
 
 def instant(moment: str | date) -> float:
@@ -32,29 +37,40 @@ def order_of(field: Field, date_format: str | None, problems: list[Finding]) -> 
     if pa.types.is_temporal(values.type):
         return _seconds(values)
     if not is_text(values) and not date_format:
-        return to_floats(values)
+        return _numbered(field, to_floats(values), problems)
     with suppress(pa.ArrowInvalid):
         if not date_format:
             return _seconds(values.cast(pa.timestamp("us")))
     found, places = distinct(values)
-    written = [
-        "" if text is None or text_key(text) in GAPS else str(text).strip() for text in found.to_pylist()
-    ]
+    spelt = (as_text(value) or "" for value in found.to_pylist())
+    written = ["" if text_key(text) in GAPS else text.strip() for text in spelt]
     given = np.array([bool(text) for text in written], np.bool_)
     numbers = [key_of(text) if text else math.nan for text in written]
     if not date_format and all(isinstance(number, float) for number in numbers):
-        return np.array(numbers, np.float64)[places]
+        return _numbered(field, np.array(numbers, np.float64)[places], problems)
+    if date_format and re.fullmatch("(%[dmY]){3}", date_format):  # a spreadsheet drops the 0 of 01022024
+        written = [text and text.zfill(8) for text in written]
     readings = [np.array([_read(text, date_format, first) for text in written]) for first in (True, False)]
     readings.sort(key=lambda reading: np.isnan(reading).sum())
     best, other = readings
-    remedy = 'Write dates as 2024-01-31, or give their form in the mapping file: date_format = "%d/%m/%Y".'
     if (bad := given & np.isnan(best)).any():
-        problems.append(field.finding(bad[places], f"{shown(written[bad.argmax()])} is not a date", remedy))
+        problems.append(field.finding(bad[places], f"{shown(written[bad.argmax()])} is not a date", _REMEDY))
     elif not np.isnan(other[given]).any() and (np.argsort(best[given]) != np.argsort(other[given])).any():
         unsure = given & (best != other)
         cause = f"{shown(written[unsure.argmax()])} could have the day or the month first"
-        problems.append(field.finding(unsure[places], cause, remedy))
+        problems.append(field.finding(unsure[places], cause, _REMEDY))
     return best[places]  # type: ignore[no-any-return]
+
+
+def _numbered(field: Field, numbers: Floats, problems: list[Finding]) -> Floats:
+    """Visit numbers and 20240131 are in order as they are, but 31012024 comes before 01022024."""
+    given = numbers[np.isfinite(numbers)]
+    years, first, second = given % 10_000, given // 1e6, given // 10_000 % 100
+    ends_in_year = (years >= 1900) & (years < 2100) & (np.minimum(first, second) >= 1)
+    if len(given) and (ends_in_year & (np.maximum(first, second) <= 31)).all():
+        cause = f"{shown(given[0])} looks like a date with the year last"
+        problems.append(field.finding(np.isfinite(numbers), cause, _REMEDY.replace("%d/%m/", "%d%m")))
+    return numbers
 
 
 def _seconds(times: Values) -> Floats:
@@ -77,7 +93,8 @@ def _read(text: str, date_format: str | None, day_first: bool) -> float:
             if len(year) == 4:
                 time = (hour, int(parts[6] or 0), int(parts[7] or 0))
                 return instant(datetime(int(year), int(month), int(day), *time))
-    for form in (date_format,) if date_format else _NAMED_MONTHS:
+    named = _NAMED_MONTHS if re.search("[A-Za-z]{3}", text) else []
+    for form in (date_format,) if date_format else named:
         with suppress(ValueError, re.error):
             return instant(datetime.strptime(text, form))
     return math.nan

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -58,6 +59,11 @@ class ColumnMap(Settings):
         return self
 
 
+@cache
+def _as_it_is() -> ColumnMap:
+    return ColumnMap()
+
+
 class SiteMap(Settings):
     id: Heading | None = None
     absent: Scalars = ()
@@ -84,7 +90,7 @@ class SiteMap(Settings):
         return name
 
     def of(self, name: str) -> ColumnMap:
-        return self.columns.get(name) or ColumnMap()
+        return self.columns.get(name) or _as_it_is()
 
     def heading(self, name: str) -> str:
         """What the export calls one of the study's columns."""

@@ -3,11 +3,22 @@
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from platform_node.maths.cells import Floats
 from platform_node.records.spelling import EITHER_WAY, PLAIN_NUMBER, Notation
-from platform_node.records.table import SAMPLE, Field, Table, Values, from_numpy, is_text, matching, to_floats
+from platform_node.records.table import (
+    SAMPLE,
+    Field,
+    Table,
+    Values,
+    from_numpy,
+    is_text,
+    matching,
+    to_floats,
+    whole,
+)
 
 _SHAPES = {".": r"[+-]?(?:[0-9][0-9,' ]*)?\.[0-9]+", ",": r"[+-]?(?:[0-9][0-9.' ]*)?,[0-9]+"}
 
@@ -23,10 +34,12 @@ def notation_of(table: Table, numbers: Iterable[Field], declared: str | None) ->
 
 def shown_by(columns: Iterable[Values], otherwise: Notation) -> Notation:
     """The notation of the numbers that can be read only one way. If they differ, neither mark is trusted."""
-    marks = set()
-    for values in map(pc.utf8_trim_whitespace, filter(is_text, columns)):
-        certain = ~matching(values, EITHER_WAY)
-        marks |= {mark for mark, shape in _SHAPES.items() if (matching(values, shape) & certain).any()}
+    parts = [whole(values.cast(pa.large_string())) for values in columns if is_text(values)]
+    if not parts:
+        return otherwise
+    values = pc.utf8_trim_whitespace(pc.unique(pa.concat_arrays(parts)))
+    certain = ~matching(values, EITHER_WAY)
+    marks = {mark for mark, shape in _SHAPES.items() if (matching(values, shape) & certain).any()}
     return Notation(marks.pop() if len(marks) == 1 else "") if marks else otherwise
 
 

@@ -107,22 +107,18 @@ class _Reading:
     def _field(self, heading: str) -> Field | None:
         # A column whose name is exactly another of the study's is not a loose match for this one.
         key = text_key(heading)
-        found = [
-            f
-            for f in self.table.named(heading)
-            if text_key(f.heading) == key or text_key(f.heading) not in self.keys
-        ]
+        named = ((field, text_key(field.heading)) for field in self.table.named(heading))
+        found = [field for field, own in named if own == key or own not in self.keys]
         if len(found) > 1 and heading in (self.site.id, *(own.source for own in self.site.columns.values())):
             found = [field for field in found if field.heading.strip() == heading]
         return found[0] if len(found) == 1 else None
 
     def _find_columns(self) -> None:
-        remedies = {self.id: 'Name the id column in the mapping file: id = "...".'}
+        remedies = {self.id: 'Rename the id column, or name it in the mapping file: id = "...".'}
         for name in self.names:
             absent = f", or put absent = [{toml(name)}] if it is never collected" * (not self.study.items)
-            remedies[self.site.heading(name)] = (
-                f'In the mapping file, put {"code" if self.table.coded else "from"} = "..." under {table_name(name)}{absent}.'
-            )
+            setting = f'{"code" if self.table.coded else "from"} = "..." under {table_name(name)}'
+            remedies[self.site.heading(name)] = f"In the mapping file, put {setting}{absent}."
         for heading in filter(None, (*self.site.where, self.site.keep_latest_by)):
             remedies.setdefault(heading, "Correct its name in the mapping file.")
         spare = [name for name in self.table.headings if text_key(name) not in self.keys]
@@ -240,18 +236,19 @@ class _Reading:
         self.report.coverage.append(Coverage(name, field.heading if field else "", int(observed), share))
 
     def _warn_of_gaps(self, columns: Floats) -> None:
-        warn, places = (
-            self.report.warnings.append,
-            {name: place for place, name in enumerate(self.study.columns)},
-        )
+        warn = self.report.warnings.append
+        places = {name: place for place, name in enumerate(self.study.columns)}
         troubled = {finding.column for finding in (*self.report.problems, *self.report.warnings)}
         for column in self.report.coverage:
             if column.source and not column.observed and column.source not in troubled:
                 warn(Finding("no record has a value", "Check that this is as expected.", column.source))
-        if (empty := np.isnan(columns).all(axis=0)).any():
-            example = shown(self.ids[empty.argmax()].decode())
-            cause = f"no column has a value in {empty.sum():,} of the records, such as {example}"
-            warn(Finding(cause, "They cannot be matched or filled.", count=int(empty.sum())))
+        empty = np.flatnonzero(np.isnan(columns[0]))
+        for cells in columns[1:]:
+            empty = empty[np.isnan(cells[empty])]
+        if len(empty):
+            example = shown(self.ids[empty[0]].decode())
+            cause = f"no column has a value in {len(empty):,} of the records, such as {example}"
+            warn(Finding(cause, "They cannot be matched or filled.", count=len(empty)))
         for name, rules in self.study.columns.items():
             for other, wanted in rules.applies_if.items():
                 codes = [self.study.columns[other].choices.index(choice) for choice in wanted]

@@ -7,6 +7,7 @@ from typing import Any
 
 from kinhash_protocol.errors import DataError
 from platform_node.maths.cells import Integers, Records
+from platform_node.records.spelling import counted
 
 ROWS_SHOWN = 5
 
@@ -32,7 +33,7 @@ class Finding:
         place = [self.file, f"column {self.column}" if self.column else ""]
         if self.rows:
             rows = ", ".join(map(str, self.rows)) + (", ..." if self.count > len(self.rows) else "")
-            place.append(f"row {rows} (1 row)" if self.count == 1 else f"rows {rows} ({self.count:,} rows)")
+            place.append(f"row{'s' * (self.count != 1)} {rows} ({counted(self.count, 'row')})")
         return ": ".join(filter(None, [", ".join(filter(None, place)), f"{self.cause}. {self.remedy}"]))
 
 
@@ -57,7 +58,7 @@ class Report:
     def checked(self) -> Records:
         """The records, or one error that lists every problem."""
         if self.records is None:
-            heading = f"{self.source} has {len(self.problems)} problem{'s' * (len(self.problems) != 1)}:"
+            heading = f"{self.source} has {counted(len(self.problems), 'problem')}:"
             raise DataError("\n  - ".join([heading, *map(str, self.problems)]))
         return self.records
 

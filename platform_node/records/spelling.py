@@ -15,6 +15,7 @@ GAPS = frozenset(
      "<na>", "nan", "nat", "null", "(null)", "<null>", "[null]", "#null!", "\\n", "none", "missing",
      "unknown", "(blank)", "not available", "not applicable", "not recorded"]
 )  # fmt: skip
+GAP_LABELS = GAPS - {"none"}  # among words, None is an answer
 YES = frozenset(
     [1.0, "true", "t", "yes", "y", "checked", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si"]
 )
@@ -22,8 +23,9 @@ NO = frozenset([0.0, "false", "f", "no", "n", "unchecked", "falsch", "nein", "ne
 
 # A spreadsheet would run such text, so output files put an apostrophe before it and readers take that off.
 # Where Excel splits rows at semicolons, a cell can also start in the middle of the text.
-FORMULA = r"(^|[;\t\r\n])('* *[=+\-@])"
-GUARDED_FORMULA = r"(^|[;\t\r\n])'('* *[=+\-@])"
+FORMULA_SIGNS = "-=+@\uff0d\uff1d\uff0b\uff20"  # East Asian versions of Excel take the full-width ones too
+FORMULA = rf"(^|[;\t\r\n])('* *[{FORMULA_SIGNS}])"
+GUARDED_FORMULA = rf"(^|[;\t\r\n])'('* *[{FORMULA_SIGNS}])"
 
 PLAIN_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 EITHER_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is a little over one, or over a thousand
@@ -113,6 +115,10 @@ def shown(value: object) -> str:
         return str(value).lower() if abs(value) < 10**100 else "a very large number"
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def listed(values: Sequence[object], most: int = 12) -> str:

@@ -13,6 +13,10 @@ from platform_node.records.values import Rule
 
 _SAMPLE = 10_000
 _USUAL_CODE = re.compile(r"0|-[1-9]|-?(?:9+[6-9]|7{2,}|8{2,})(?:\.9+)?|-?9\.9+")
+_NO_ANSWER = re.compile(
+    r"refus|declin|unknown|missing|n[o']t know"
+    r"|not (?:asked|answered|applicable|stated|done)|no (?:answer|data)"
+)
 
 # Words in a column's name, label or unit; then the other unit, and the factor and offset that convert it.
 _CONVERSIONS = (
@@ -64,6 +68,13 @@ def suspicions(field: Field, cells: Floats, rule: Rule, name: str) -> list[Findi
     if not rule.column.range or not len(seen := _sample(cells)):
         return []
     found = []
+    for code, label in field.labels.items():
+        if isinstance(code, float) and _NO_ANSWER.search(text_key(label)):
+            cell = code * rule.factor + rule.offset
+            if (rows := cells == cell).any():
+                cause = f"{shown(code)} is read as a number, but the file labels it {shown(label)}"
+                found.append(field.finding(rows, cause, _code_advice([shown(code)], name)))
+                seen = seen[seen != cell]
     for code in likely_codes(seen, rule):
         spelt = _as_exported(code, rule)
         cause = f"{spelt} is common, and far from the other values"

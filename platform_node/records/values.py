@@ -18,6 +18,7 @@ from kinhash_protocol.errors import DataError, StudyError
 from kinhash_protocol.study import Column, Study
 from platform_node.maths.cells import Cells, Floats, SparseCells
 from platform_node.records.spelling import (
+    GAP_LABELS,
     GAPS,
     NO,
     YES,
@@ -67,6 +68,8 @@ class Rule:
                 raise BadValueError("label", "is one level, and its value label is another")
             return self._choices[label]
         if key in self.user_missing or key in self._gaps or label in self._gaps:
+            return math.nan
+        if label in GAP_LABELS and not (self.column.levels and key in self._choices):
             return math.nan
         if self.column.type == "number":
             if isinstance(key, float) and math.isfinite(key):

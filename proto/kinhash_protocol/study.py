@@ -14,6 +14,7 @@ from kinhash_protocol.errors import StudyError
 from kinhash_protocol.settings import Settings
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_SHORT_NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]*)?")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -46,6 +47,17 @@ def _printable(text: str) -> str:
     return text
 
 
+def _heading(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return _printable(text)
+
+
+def _as_compared(level: object) -> object:
+    """An export cannot tell the level "1.0" from 1."""
+    return float(level) if isinstance(level, str) and _SHORT_NUMBER.fullmatch(level.strip()) else level
+
+
 def _scalar(value: Any) -> bool | int | float | str:
     if isinstance(value, str) and len(value) <= limits.NAME_CHARS:
         return _printable(value)
@@ -74,7 +86,7 @@ def _refuse_repeats(labels: Iterable[object], what: str) -> None:
 
 Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, Field(max_length=2_000), AfterValidator(_printable)]
-Heading = Annotated[str, Field(pattern=r"\S", max_length=limits.NAME_CHARS), AfterValidator(_printable)]
+Heading = Annotated[str, Field(max_length=limits.NAME_CHARS), AfterValidator(_heading)]
 Scalar = Annotated[bool | int | float | str, PlainValidator(_scalar)]
 Scalars = Annotated[tuple[Scalar, ...], BeforeValidator(_listed)]
 
@@ -109,7 +121,7 @@ class Column(Settings):
                 raise ValueError(f"type {self.type} needs levels = [...] with two or more entries")
             if any(isinstance(level, bool) or not fold(level) for level in self.levels):
                 raise ValueError('levels must be numbers or text; for true and false use type = "boolean"')
-            _refuse_repeats([*self.levels, *self.missing], "the level or missing code")
+            _refuse_repeats(map(_as_compared, [*self.levels, *self.missing]), "the level or missing code")
         elif self.levels:
             raise ValueError(f"levels are for ordinals and categories, and this column is {self.type}")
         return self

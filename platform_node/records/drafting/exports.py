@@ -1,6 +1,8 @@
 """Drafts a study from whatever file the user names, and checks the draft against it."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,20 +10,20 @@ import numpy as np
 from kinhash_protocol.errors import DataError
 from kinhash_protocol.study import check_name
 from platform_node.maths.cells import Integers
+from platform_node.records.drafting.checking import check_draft
 from platform_node.records.drafting.draft import Draft, LeftOutError, name_from
 from platform_node.records.drafting.forms import from_dictionary, from_questionnaire
 from platform_node.records.drafting.guessing import ANY_NUMBER, COMMON, patients_with, propose
 from platform_node.records.drafting.personal import refuse_personal
 from platform_node.records.ids import id_texts
-from platform_node.records.mapping import SiteMap, load_mapping
+from platform_node.records.mapping import ColumnMap, SiteMap, load_mapping
 from platform_node.records.notation import notation_of
-from platform_node.records.reading import check_table
 from platform_node.records.sources import fhir
 from platform_node.records.sources.opening import describe, explained, find_mapping, is_url, open_table
-from platform_node.records.sources.redcap import dictionary_entries, event_columns
+from platform_node.records.sources.redcap import DICTIONARY_IDS, dictionary_entries, event_columns
 from platform_node.records.sources.unpacking import suffix_of
-from platform_node.records.spelling import key_of, listed
-from platform_node.records.table import Field, Request, Table, distinct
+from platform_node.records.spelling import heading_key, key_of, listed
+from platform_node.records.table import Field, Request, Table, blank, distinct, from_numpy, texts
 from platform_node.records.values import Rule, closest
 
 
@@ -37,7 +39,9 @@ def draft_study(
     """`items` names the item and value columns of an export with a row for each (id, item)."""
     site = load_mapping(mapping or find_mapping(data), None)
     if not (draft := _from_questionnaire(data, id_column)):
-        request = Request(site.id or id_column or "patient_id", items or (), site, everything=True)
+        # In a data dictionary, the id's name stands in the first row under the header.
+        headings, units = (*(items or ()), *DICTIONARY_IDS), dict.fromkeys(site.columns, "")
+        request = Request(site.id or id_column or "patient_id", headings, site, True, units)
         table = open_table(data, request)
         if entries := dictionary_entries(table):
             draft = from_dictionary(entries, id_column)
@@ -87,6 +91,11 @@ def _from_table(table: Table, site: SiteMap, heading: str, items: tuple[str, str
             table = table.take(np.flatnonzero(field.among(wanted)))
     ids = _id_field(table, heading)
     found, people = distinct(id_texts(ids))
+    if re.search(r"\d", ids.heading) and _shape(ids.heading) in map(_shape, found[:20].to_pylist()):
+        raise DataError(
+            f"{ids.heading!r} looks like a patient's id, so the export may have no header row. "
+            "Give the column names in a mapping file: header = [...]."
+        )
     draft = Draft(ids.heading)
     others = [field for field in table.fields if field is not ids and field.heading]
     rule = Rule(
@@ -97,9 +106,13 @@ def _from_table(table: Table, site: SiteMap, heading: str, items: tuple[str, str
         item, value = (_named(table, name) for name in items) if items else others
         _propose_items(draft, item, value, people, rule)
     else:
-        _propose_columns(draft, table, others, people, rule)
-    _check(draft, site.model_copy(update={"columns": {}, "absent": ()}), table)
+        _propose_columns(draft, table, site, others, people, rule)
+    check_draft(draft, site, table)
     return draft
+
+
+def _shape(text: str | None) -> str:
+    return re.sub(r"\d+", "0", text or "")
 
 
 def _named(table: Table, heading: str) -> Field:
@@ -108,29 +121,53 @@ def _named(table: Table, heading: str) -> Field:
     return found[0]
 
 
-def _propose_columns(draft: Draft, table: Table, fields: list[Field], people: Integers, rule: Rule) -> None:
+def _propose_columns(
+    draft: Draft, table: Table, site: SiteMap, fields: list[Field], people: Integers, rule: Rule
+) -> None:
+    renamed = {heading_key(site.heading(name)): name for name in site.columns}
+    rare = []
     for field in fields:
+        name = renamed.get(heading_key(field.heading), field.heading)
+        # In FHIR and OMOP a column is there only because a patient has had that test.
+        coded = table.coded and len(people) >= 5 * COMMON and name not in site.columns
+        if coded and np.count_nonzero(~blank(field.values)) < COMMON:
+            rare.append(name)
+            continue
         try:
-            if len(table.named(field.heading)) > 1:
+            if len(table.named(field.heading)) > 1 or (name in site.columns and name in draft.columns):
                 raise LeftOutError("several columns have this name")
-            refuse_personal(field.heading, field.personal, qualtrics=bool(table.named("ResponseId")))
-            draft.add(field.heading, proposal := propose(field, people, rule), field.title, field.unit)
+            refuse_personal(name, field.personal, qualtrics=bool(table.named("ResponseId")))
+            field, own_rule = _as_mapped(field, site.of(name), rule)
+            draft.add(name, proposal := propose(field, people, own_rule), field.title, field.unit)
             if proposal.rare:
                 draft.notes.append(
-                    f"Left out of {field.heading} as rare, and read as missing: {listed(proposal.rare)}."
+                    f"Left out of {name} as rare, and read as missing: {listed(proposal.rare)}."
                 )
         except LeftOutError as why:
-            draft.left_out[field.heading] = str(why)
+            draft.left_out[name] = str(why)
+    if rare:
+        draft.notes.append(f"Left out, as fewer than {COMMON} patients have them: {listed(rare, 100)}.")
+
+
+def _as_mapped(field: Field, own: ColumnMap, rule: Rule) -> tuple[Field, Rule]:
+    """A column as the site's mapping file has it read, so that the draft is in the study's terms."""
+    if codes := {key_of(code): meaning for code, meaning in own.codes.items()}:
+        values, places = distinct(field.values)
+        meanings = texts(codes.get(key_of(value), value) for value in values.to_pylist())
+        labels = {code: label for code, label in field.labels.items() if code not in codes}
+        field = replace(field, values=meanings.take(from_numpy(places)), labels=labels)
+    if (own.factor, own.offset) != (1, 0):
+        field = replace(field, unit="")
+    missing = rule.missing | set(map(key_of, own.missing))
+    return field, replace(rule, missing=missing, factor=own.factor, offset=own.offset)
 
 
 def _propose_items(draft: Draft, item: Field, value: Field, people: Integers, rule: Rule) -> None:
     try:
         draft.items = propose(value, people, rule)
         if draft.items.settings["type"] == "category":
-            draft.items.settings["type"], draft.items.comments["type"] = (
-                "ordinal",
-                "check the order of the levels",
-            )
+            draft.items.settings["type"] = "ordinal"
+            draft.items.comments["type"] = "check the order of the levels"
         refuse_personal(item.heading.lower().removesuffix("id").removesuffix("name"), item.personal)
     except LeftOutError as why:
         raise DataError(
@@ -156,15 +193,3 @@ def _propose_items(draft: Draft, item: Field, value: Field, people: Integers, ru
         draft.left_out[item.heading] = f"items that fewer than {COMMON} patients have"
         draft.items.settings["out_of_range"] = "missing"
         draft.items.comments["out_of_range"] = "rare items are left out: list them, then delete this line"
-
-
-def _check(draft: Draft, site: SiteMap, table: Table) -> None:
-    """Leave out the columns that this export could not supply, and tell the steward of what remains."""
-    if not draft.columns and not draft.items:
-        return
-    for problem in check_table(draft.study(), site, table).problems:
-        if draft.columns.pop(problem.column, None):
-            draft.left_out[problem.column] = "this export cannot supply it without a mapping file"
-            draft.notes.append(f"Left out {problem}")
-        elif problem.column not in draft.left_out or draft.items:
-            draft.notes.append(f"To fix before approval: {problem}")

@@ -70,14 +70,14 @@ def _add_entry(draft: Draft, entry: Entry) -> None:
             if entry.kind == "slider"
             else (entry.lowest, entry.highest)
         )
-        proposal = _number(*(number_in(end, Notation()) for end in ends))
+        proposal = _number(*(number_in(text_key(end), Notation()) for end in ends))
         proposal.settings["out_of_range"] = "missing"
         proposal.comments["out_of_range"] = "REDCap warns of such values, but stores them"
         draft.add(entry.name, proposal, label)
+    elif re.match("date|time", entry.validation):
+        raise LeftOutError("dates or times")
     else:
-        raise LeftOutError(
-            "dates or times" if re.match("date|time", entry.validation) else "free text or a file"
-        )
+        raise LeftOutError("free text or a file")
 
 
 def _number(lowest: Any, highest: Any) -> Proposal:

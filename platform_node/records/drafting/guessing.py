@@ -13,7 +13,7 @@ from platform_node.records.casting import STRAY_SHARE, unchecked_cells
 from platform_node.records.drafting.draft import LeftOutError, Proposal, printable
 from platform_node.records.drafting.scales import in_order, is_yes_or_no, levels_proposal
 from platform_node.records.report import Report
-from platform_node.records.spelling import GAPS, Key, key_of
+from platform_node.records.spelling import GAP_LABELS, GAPS, Key, key_of, text_key
 from platform_node.records.suspicion import likely_codes
 from platform_node.records.table import Field, Mask, distinct, from_numpy
 from platform_node.records.values import Rule
@@ -23,6 +23,7 @@ ANY_NUMBER = Column(type="number", range=(-1e99, 1e99))
 _SEXES = ("female", "male", "f", "m")  # naming these tells nothing, however few patients there are
 _MOST_LEVELS = 30
 _MOST_STEPS = 11  # whole numbers that still read as a scale, as 0 to 10 does
+_UNORDERED = re.compile(r"\b(?:sex|gender|race|ethnic\w*|marital|religion|country|language|region|type)\b")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d|\d{1,2}[ -]?[a-z]{3}[ -]?\d{4}$")
 
 
@@ -35,6 +36,18 @@ def patients_with(places: Integers, people: Integers, count: int) -> Integers:
 
 def propose(field: Field, people: Integers, rule: Rule) -> Proposal:
     """`rule` reads any number as this export writes it."""
+    proposal = _from_values(field, people, rule)
+    # Codes such as 1 to 5 look like a scale, and 0 and 1 like no and yes, but not under these names.
+    if _UNORDERED.search(text_key(f"{field.heading} {field.title}").replace("_", " ")):
+        kind, levels = proposal.settings["type"], proposal.settings.get("levels", [0, 1])
+        two_sexes = kind == "boolean" and text_key(field.heading) in ("sex", "gender")
+        if two_sexes or (kind == "ordinal" and isinstance(levels[0], int)):
+            proposal.settings |= {"type": "category", "levels": levels}
+            proposal.comments.pop("type", None)
+    return proposal
+
+
+def _from_values(field: Field, people: Integers, rule: Rule) -> Proposal:
     if pa.types.is_temporal(field.values.type):
         raise LeftOutError("dates or times")
     rule = replace(rule, labels=field.labels, user_missing=field.user_missing)
@@ -72,7 +85,7 @@ def propose(field: Field, people: Integers, rule: Rule) -> Proposal:
 
 
 def _is_gap(spelt: object) -> bool:
-    return key_of(spelt) in GAPS and key_of(spelt) != "none"  # among words, None is an answer
+    return key_of(spelt) in GAP_LABELS
 
 
 def _level(value: object) -> int | float | str:
@@ -122,14 +135,11 @@ def _measurement(field: Field, rule: Rule, people: Integers) -> Proposal:
         rule, report = replace(rule, missing=rule.missing | set(map(key_of, words))), Report("")
         cells = unchecked_cells(field, rule, "", report)
     seen = ~np.isnan(cells)
-    if report.problems:
-        if seen.sum() < sum(problem.count for problem in report.problems):
-            if any("separator" in problem.cause for problem in report.problems):
-                raise LeftOutError("numbers with an unclear decimal mark: give `decimal` in a mapping file")
-            raise LeftOutError("names, dates or free text")
-        raise LeftOutError(
-            "numbers mixed with text or unclear separators: correct the export, and draft again"
-        )
+    # A few bad values are left to the check of the draft, which names their rows.
+    if seen.sum() < sum(problem.count for problem in report.problems):
+        if any("separator" in problem.cause for problem in report.problems):
+            raise LeftOutError("numbers with an unclear decimal mark: give `decimal` in a mapping file")
+        raise LeftOutError("names, dates or free text")
     codes = likely_codes(cells[seen]) if len(np.unique(cells[seen])) > 1 else []
     seen &= ~np.isin(cells, codes)
     values, places = np.unique(cells[seen], return_inverse=True)
@@ -139,10 +149,20 @@ def _measurement(field: Field, rule: Rule, people: Integers) -> Proposal:
     whole = bool((values == np.floor(values)).all())
     if whole and np.median(np.abs(values)) >= 1e6:
         raise LeftOutError("long whole numbers, which may be identifiers or dates")
-    if whole and len(values) == len(cells) >= 30 and values[-1] - values[0] < 2 * len(values):
+    if (
+        whole
+        and not field.unit
+        and len(values) == len(cells) >= 30
+        and values[-1] - values[0] < 2 * len(values)
+    ):
         raise LeftOutError("a serial number")
     shared = patients_with(places, people[seen], len(values)) >= COMMON
-    proposal = (whole and _steps(values, shared)) or _range(cells[seen], patients, whole)
+    steps = whole and (rule.factor, rule.offset) == (1, 0)
+    proposal = (steps and _steps(values, shared)) or _range(cells[seen], patients, whole)
+    if steps and len(values) <= _MOST_STEPS and proposal.settings["type"] == "number":
+        proposal.comments["type"] = (
+            'if these are codes: "category" or "ordinal", with levels in place of range'
+        )
     if codes or words:
         proposal.settings["missing"] = [*codes, *words]
         proposal.comments["missing"] = "these look like codes for missing: delete any that is a real value"
@@ -180,7 +200,7 @@ def _range(numbers: Floats, patients: "int | np.integer", whole: bool) -> Propos
     low, middle, high = np.quantile(numbers, [0.05, 0.5, 0.95], method="nearest")
     skewed = len(numbers) >= 50 and low >= 0 and middle > low and high - middle > 5 * (middle - low)
     if patients < COMMON:  # anything closer than a power of ten would describe these few
-        top = 10.0 ** math.ceil(math.log10(max(1.5 * abs(low), 1.5 * abs(high), 1)))
+        top = 10.0 ** math.ceil(math.log10(max(1.5 * abs(low), 1.5 * abs(high), 1 + whole)))
         ends = [-top if low < 0 else 0.0, top]
     else:
         fence = math.inf if skewed or low == high else 3 * (high - low)
@@ -191,7 +211,7 @@ def _range(numbers: Floats, patients: "int | np.integer", whole: bool) -> Propos
         proposal.settings["scale"] = "log"
     if numbers.min() < ends[0] or numbers.max() > ends[1]:
         proposal.settings["out_of_range"] = "missing"
-        comments["out_of_range"] = "the export has values far outside, likely entry errors"
+        comments["out_of_range"] = "the export has a few values outside: see if they are entry errors"
     return proposal
 
 
@@ -199,9 +219,12 @@ def _widened(ordered: Floats, skewed: bool, whole: bool) -> list[float]:
     spare = max(len(ordered) // 200, min(4, len(ordered) // 10))
     low, high = float(ordered[spare]), float(ordered[-1 - spare])
     span = high - low or abs(high) or 1.0
-    step = max(_rounded_down(span / 3), whole)
-    bottom = math.floor((low - span / 2) / step) * step
-    top = math.ceil((high + span * (2 if skewed else 0.7)) / step) * step
+    # The fewer the patients, the further beyond them will other hospitals' values lie.
+    room = span * (3 if len(ordered) < 100 else 1.5 if len(ordered) < 1_000 else 0)
+    below = max(span / 2, min(room, abs(low) / 2))
+    above = max(span * (2 if skewed else 0.7), min(room, abs(high) / 2))
+    step = max(_rounded_down(max(span, above) / 3), whole)
+    bottom, top = math.floor((low - below) / step) * step, math.ceil((high + above) / step) * step
     if low >= 0:  # a measurement that is never near zero should refuse a 0 that stands for missing
         bottom = max(bottom, _rounded_down(low / 2) if low > high / 6 and low > 5 else 0)
     return [float(f"{end:.12g}") for end in (0 if skewed else bottom, top)]

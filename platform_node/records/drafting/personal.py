@@ -9,7 +9,8 @@ _PERSONAL = re.compile(
     r"\b(?:(?:sur|first|last|given|family|fore|full|nick|user|maiden|vor|nach|pat|patient)?name"
     r"|nom|pr[eé]nom|nombre|apellidos?|initials|id|uuid|mrn|ssn|nhs|bsn|passport"
     r"|(?:tele)?phone|tel|mobile|fax|e ?mail|(?:ip)?address"
-    r"|street|city|town|zip(?:code)?|post(?:al)? ?code|plz|latitude|longitude|dob|birth ?(?:date|day)|of birth"
+    r"|street|city|town|zip(?:code)?|post(?:al)? ?code|plz|latitude|longitude"
+    r"|dob|birth ?(?:date|day)|of birth"
     r"|(?:record|account|case|patient|insurance|chart) (?:no|nr|num|number)"
     r"|doctor|physician|surgeon|nurse|clinician|consultant|provider)\b"
 )

@@ -179,7 +179,9 @@ def _with_numbers(
     if body.text.size < _LARGE:
         return None
     with suppress(pa.ArrowInvalid):
-        first = body.parse(min(_LARGE, SAMPLE * 4 * body.width), set(), on_uneven=lambda row: "skip")[:-1]
+        start = body.text[: min(_LARGE, SAMPLE * 4 * body.width)].to_pybytes()
+        size = max(map(start.rfind, b"\r\n")) + 1  # never in the middle of a letter
+        first = body.parse(size, set(), on_uneven=lambda row: "skip")
         fields = {
             place: Field(name, first[str(place)], np.zeros(0, np.int64)) for place, name in read.items()
         }

@@ -14,7 +14,7 @@ import numpy as np
 from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
 from platform_node.records.sources.header import Header, find_header, without_blank_rows
-from platform_node.records.sources.unpacking import check_archive, damaged
+from platform_node.records.sources.unpacking import check_archive, check_unpacked, damaged
 from platform_node.records.spelling import as_text, listed, text_key
 from platform_node.records.table import Field, Request, Table, check_size, texts
 
@@ -27,10 +27,10 @@ Rows = Callable[[str, list[int] | None], Iterator[list[str]]]
 
 def read_excel(path: Path, request: Request) -> Table:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        modern = file.peek(2)[:2] == b"PK"
+        modern, size = file.peek(2)[:2] == b"PK", path.stat().st_size
         try:
-            sheets, rows = (_open_xlsx if modern else _open_xls)(file, path.stat().st_size)
-            return _table(*_choose(sheets, rows, request), rows, request)
+            sheets, rows = (_open_xlsx if modern else _open_xls)(file, size)
+            return _table(*_choose(sheets, rows, request), rows, request, size)
         except DataError:
             raise
         except Exception as error:  # these libraries have no error of their own for a damaged file
@@ -57,14 +57,16 @@ def _choose(sheets: dict[str, bool], rows: Rows, request: Request) -> tuple[str,
     return max(headers.items(), key=lambda sheet: sheet[1].score)
 
 
-def _table(sheet: str, header: Header, rows: Rows, request: Request) -> Table:
+def _table(sheet: str, header: Header, rows: Rows, request: Request, packed: int) -> Table:
     places = [place for place, name in enumerate(header.names) if name and request.wants(name)]
-    found, numbers = [], []
+    found, numbers, size = [], [], 0
     for number, row in enumerate(islice(rows(sheet, places), _SHEET_ROWS) if places else (), 1):
         if number > header.start and any(row):
             found.append(row)
             numbers.append(number)
             check_size(len(found), len(places))
+            size += sum(map(len, row))  # one long text, stored once, can stand in every cell
+            check_unpacked(size, packed, limits.WORKBOOK_BYTES)
     numbered = np.array(numbers, np.int64)
     fields = [
         Field(header.names[place].strip(), texts(row[column] or None for row in found), numbered)

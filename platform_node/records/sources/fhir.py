@@ -167,6 +167,8 @@ class _Export:
             record = as_text(next(found, None))
         self.patients.append((own, record, line))
         born, died = patient.get("birthDate"), patient.get("deceasedDateTime")
+        for moment in filter(None, (born, died)):
+            instant(moment)  # refuses what is not a date
         marital = value_of({"valueCodeableConcept": patient.get("maritalStatus") or {}})
         values = {
             "gender": patient.get("gender"),
@@ -200,9 +202,7 @@ class _Export:
             times = [resource.get(key) for key in ("effectiveDateTime", "effectiveInstant", "authored")]
             time = _time(*times, period.get("end"), period.get("start"), issued)
             value, label, units = values[0]
-            if (
-                len(values) > 1
-            ):  # no one column can hold several answers, so let the check refuse them by name
+            if len(values) > 1:  # no one column can hold several answers, so the check will refuse them
                 value, label, units = " + ".join(str(value[0]) for value in values), "", ()
             when = (time, _time(issued), str(resource.get("id") or ""))
             self.latest.add(columns, base._replace(when=when, value=value, label=label, units=units))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from platform_node.records.spelling import heading_key, key_of, text_key
 from platform_node.records.table import Request, Table, blank, from_numpy
 
 Rows = Sequence[Sequence[str]]
+_IMPORT_ID = re.compile(r"\{.ImportId.:")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,11 @@ def find_header(rows: Rows, request: Request) -> Header:
         keys = [*map(text_key, given)]
         named = (place + 1 for place, row in enumerate(rows) if [*map(text_key, row)] == keys)
         return Header(list(given), next(named, 0), (sum(len(row) == len(given) for row in rows), 0))
-    scores = [_score(row, request) for row in rows]
+    scores = []
+    for row in rows:
+        scores.append(_score(row, request))
+        if scores[-1] == (len(request.keys), 3):  # no later row can do better
+            break
     if not scores:
         return Header([], 0, (0, 0))
     if max(scores)[0]:
@@ -46,20 +52,24 @@ def _past_qualtrics_rows(header: Header, rows: Rows, request: Request) -> Header
     names, start = header.names, header.start
     if start > 1 and _is_legacy(rows[start - 2], names):
         names, start = list(rows[start - 2]), start - 1
-    below = rows[start : start + 2]
-    skip = max(
-        (n + 1 for n, row in enumerate(below) if any(re.match(r"\{.ImportId.:", c) for c in row)), default=0
-    )
-    if below and _is_legacy(names, below[0]):
+    below = [*islice((place for place in range(start, len(rows)) if any(map(str.strip, rows[place]))), 2)]
+    if not below:
+        return Header(names, start, header.score)
+    wordings = rows[below[0]]
+    if _is_legacy(names, wordings):
         names = [
             wording if re.fullmatch(r"V\d+", name) and text_key(name) not in request.keys else name
-            for name, wording in zip(names, below[0], strict=True)
+            for name, wording in zip(names, wordings, strict=True)
         ]
-        skip = skip or 1
-    elif below and {"startdate", "responseid", "recordeddate"} <= set(keys := [*map(text_key, names)]):
-        date = below[0][keys.index("recordeddate") :][:1]
-        skip = skip or int(bool(date and date[0]) and not any(map(str.isdigit, date[0])))
-    return Header(names, start + skip, header.score)
+        start = below[0] + 1
+    elif {"startdate", "responseid", "recordeddate"} <= set(keys := [*map(text_key, names)]):
+        date = "".join(wordings[keys.index("recordeddate") :][:1])
+        if date and not any(map(str.isdigit, date)):
+            start = below[0] + 1
+    for place in below:
+        if any(_IMPORT_ID.match(cell) for cell in rows[place]):
+            start = place + 1
+    return Header(names, start, header.score)
 
 
 def _is_legacy(names: Sequence[str], wording: Sequence[str]) -> bool:

@@ -94,14 +94,19 @@ class Latest:
             if not series.latest:
                 continue
             strangers |= series.latest.keys() - known
+            if known and known.isdisjoint(series.latest):
+                cause = f"no value is of a listed patient: one is of {shown(min(series.latest))}"
+                remedy = "Export the patients and their values together, with the same ids."
+                table.problems.append(Finding(cause, remedy, heading))
             table.problems += _mixed_systems(heading, series)
-            factors = _factors(heading, series, table.problems)
+            expected = series.expected or _commonest_unit(series)
+            factors = _factors(heading, series, expected, table.problems)
             facts = [series.latest.get(patient) for patient in patients]
             labels: dict[Key, str] = {key_of(f.value): f.label for f in facts if f and f.label}
             values = [fact and _scaled(fact.value, factors.get(fact.units, 1)) for fact in facts]
             rows = np.array([fact.row if fact else 0 for fact in facts], np.int64)
             files = " or ".join(sorted({fact.file for fact in series.latest.values()})[:3])
-            unit = next(iter(series.units), ("",))[0]
+            unit = next((unit for unit, factor in expected.items() if factor == 1), "")
             table.headings.append(heading)
             table.fields.append(Field(heading, texts(values), rows, files, series.title, unit, labels=labels))
             ties = [f.row for who, f in series.rivals.items() if f.when[0] == series.latest[who].when[0]]
@@ -124,11 +129,14 @@ def _scaled(value: object, factor: float) -> object:
     return value if number is None else number * factor
 
 
-def _factors(heading: str, series: _Series, problems: list[Finding]) -> dict[tuple[str, ...], float]:
-    """The factor for each unit that was seen. With none expected, the commonest one is."""
-    expected = series.expected
-    if not expected and series.units:
-        expected = {max(series.units, key=lambda units: len(series.units[units]))[0]: 1.0}
+def _commonest_unit(series: _Series) -> dict[str, float]:
+    return {max(series.units, key=lambda units: len(series.units[units]))[0]: 1.0} if series.units else {}
+
+
+def _factors(
+    heading: str, series: _Series, expected: dict[str, float], problems: list[Finding]
+) -> dict[tuple[str, ...], float]:
+    """The factor for each unit that was seen."""
     by_key, factors = {_unit_key(unit): factor for unit, factor in expected.items()}, {}
     for units, places in series.units.items():
         if known := [by_key[key] for key in map(_unit_key, units) if key in by_key]:

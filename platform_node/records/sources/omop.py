@@ -14,7 +14,7 @@ from platform_node.records.dates import order_of
 from platform_node.records.ids import id_texts
 from platform_node.records.mapping import SiteMap
 from platform_node.records.sources.latest import Fact, Latest, age_in_years
-from platform_node.records.spelling import GAPS, as_text, key_of, text_key
+from platform_node.records.spelling import GAP_LABELS, as_text, key_of, text_key
 from platform_node.records.table import Field, Request, Table, distinct, texts
 
 _GENDERS = {"8507": "male", "8532": "female"}
@@ -60,7 +60,18 @@ def read_omop(files: list[Path], request: Request, open_table: Callable[[Path, R
         for path in named(kind):
             facts = read(path, *codes, *times, *_VALUE, *_UNIT)
             _add_facts(facts, codes, times, latest, table)
-    return latest.fill(table, ids)
+    table = latest.fill(table, ids)
+    for path in named("concept") if request.everything else ():
+        _add_titles(table, open_table(path, Request("concept_id", ("concept_name",), plain)))
+    return table
+
+
+def _add_titles(table: Table, concepts: Table) -> None:
+    """A draft labels each column with its concept's name."""
+    if concepts.named("concept_id"):
+        used = concepts.take(np.flatnonzero(concepts.named("concept_id")[0].among(table.headings)))
+        names = dict(zip(_column(used, "concept_id"), _column(used, "concept_name"), strict=True))
+        table.fields = [replace(f, title=names.get(f.heading) or f.title) for f in table.fields]
 
 
 def _column(table: Table, heading: str) -> list[Any]:
@@ -69,8 +80,7 @@ def _column(table: Table, heading: str) -> list[Any]:
         return [None] * len(table.fields[0].rows)
     values, places = distinct(found[0].values)
     spelt = [as_text(value) for value in values.to_pylist()]
-    gaps = GAPS - {"none"}
-    cleaned = [None if text is None or text_key(text) in gaps else text.strip() for text in spelt]
+    cleaned = [None if text is None or text_key(text) in GAP_LABELS else text.strip() for text in spelt]
     if heading.endswith("_concept_id"):  # 0 is "no concept", and a tool may have written 8507 as 8507.0
         cleaned = [as_text(key_of(text) or None) for text in cleaned]
     return list(np.array(cleaned, object)[places])
@@ -116,29 +126,10 @@ def _add_facts(
         moments = np.where(np.isnan(moments), order, moments)
     patients = id_texts(facts.named("person_id")[0]).to_pylist()
     parts = [_column(facts, heading) for heading in (*codes, times[2], *_VALUE, *_UNIT)]
-    rows = zip(
-        patients,
-        np.nan_to_num(moments, nan=-math.inf).tolist(),
-        facts.fields[0].rows.tolist(),
-        *parts,
-        strict=True,
-    )
+    order, rows = np.nan_to_num(moments, nan=-math.inf), facts.fields[0].rows
     columns_for = {}
-    for (
-        patient,
-        moment,
-        row,
-        concept,
-        source,
-        serial,
-        number,
-        operator,
-        answer,
-        text,
-        raw,
-        unit,
-        raw_unit,
-    ) in rows:
+    for patient, moment, row, *cells in zip(patients, order.tolist(), rows.tolist(), *parts, strict=True):
+        concept, source, serial, number, operator, answer, text, raw, unit, raw_unit = cells
         units: tuple[str, ...] = ()
         if number is not None:
             value, label = _OPERATORS.get(operator, "") + number, ""

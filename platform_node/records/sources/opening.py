@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from kinhash_protocol.errors import DataError
 from platform_node.records.mapping import SiteMap, mapping_beside
-from platform_node.records.sources.redcap import DICTIONARY_ID, dictionary_entries, labelled
+from platform_node.records.sources.redcap import DICTIONARY_IDS, dictionary_entries, labelled
 from platform_node.records.sources.unpacking import check_unpacked, damaged, suffix_of
 from platform_node.records.table import Request, Table
 
@@ -62,12 +62,13 @@ def open_table(data: object, request: Request) -> Table:
         table = _read(data, request)
         _refuse_unused_settings(table, request.mapping)
     if path := request.mapping.dictionary:
-        entries = dictionary_entries(open_table(path, Request(DICTIONARY_ID, (), SiteMap(), everything=True)))
+        whole = Request(DICTIONARY_IDS[0], DICTIONARY_IDS, SiteMap(), everything=True)
+        entries = dictionary_entries(open_table(path, whole))
         if not entries:
             raise DataError(
                 f"{path} is not a REDCap data dictionary. Correct `dictionary` in the mapping file."
             )
-        table = replace(table, fields=labelled(table.fields, entries))
+        table = replace(table, fields=labelled(table, entries))
     return table
 
 

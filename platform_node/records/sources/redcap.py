@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from platform_node.records.spelling import key_of, text_key
 from platform_node.records.table import Field, Table
 
-DICTIONARY_ID = "Variable / Field Name"
+DICTIONARY_IDS = ("Variable / Field Name", "field_name")
 _EVENTS = ("redcap_event_name", "redcap_repeat_instrument", "redcap_repeat_instance")
 _EVENT_LABELS = ("event name", "repeat instrument", "repeat instance")
 
 # Each part of an entry, under its heading in a downloaded dictionary and in one from the API.
 _PARTS = (
-    (DICTIONARY_ID, "field_name"),
+    DICTIONARY_IDS,
     ("Field Type", "field_type"),
     ("Field Label", "field_label"),
     ("Choices, Calculations, OR Slider Labels", "select_choices_or_calculations"),
@@ -67,16 +67,20 @@ def dictionary_entries(table: Table) -> list[Entry]:
     return [replace(entry, kind=entry.kind.lower()) for entry in entries if entry.name]
 
 
-def labelled(fields: list[Field], entries: list[Entry]) -> list[Field]:
+def labelled(table: Table, entries: list[Entry]) -> list[Field]:
     """The fields with their value labels, so that a study may name either codes or labels."""
-    by_name = {text_key(entry.label): entry for entry in entries} | {text_key(e.name): e for e in entries}
+    by_name = {text_key(entry.name): entry for entry in entries}
+    by_label = {text_key(without_markup(entry.label)): entry for entry in entries}
+    # "Sex" can be a name or a label, so the export as a whole shows whether it holds codes.
+    keys = set(map(text_key, table.headings))
+    of_codes = len(keys & by_name.keys()) >= len(keys & by_label.keys()) and "complete?" not in keys
     result = []
-    for field in fields:
-        entry = by_name.get(text_key(field.heading))
-        if entry is None:
+    for field in table.fields:
+        key = text_key(field.heading)
+        raw = key in by_name and (of_codes or key not in by_label)
+        if (entry := (by_name if raw else by_label).get(key)) is None:
             result.append(field)
             continue
-        raw = text_key(field.heading) == text_key(entry.name)
         labels = {
             key_of(code if raw else label): label if raw else code for code, label in entry.choices.items()
         }
