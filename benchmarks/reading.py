@@ -25,7 +25,7 @@ KINDS = {
 }
 
 
-def made_up(rows: int, kinds: tuple[str, ...]) -> tuple[Study, pd.DataFrame]:
+def made_up(rows: int, kinds: tuple[str, ...], width: int = COLUMNS) -> tuple[Study, pd.DataFrame]:
     """A tenth of the cells are gaps."""
     random = np.random.default_rng(0)
     labels = ["never", "former", "current"]
@@ -38,7 +38,7 @@ def made_up(rows: int, kinds: tuple[str, ...]) -> tuple[Study, pd.DataFrame]:
         "flag": (BOOLEAN, lambda: random.integers(0, 2, rows)),
     }
     columns, table = {}, {"id": [f"p{row:07}" for row in range(rows)]}
-    for place in range(COLUMNS):
+    for place in range(width):
         columns[f"c{place}"], make = makers[kinds[place % len(kinds)]]
         table[f"c{place}"] = pd.Series(make()).where(random.random(rows) > 0.1)
     study = Study.from_mapping({"name": "reading", "id": "id", "columns": columns}, "reading")
@@ -76,8 +76,13 @@ def main(rows: int) -> None:
             compare(f"{name}, NA for gaps", study, path)
             path.write_bytes(clean.replace(b",", b";").replace(b".", b","))
             compare(f"{name}, decimal commas", study, path, sep=";", decimal=",")
-        study, table = made_up(rows, KINDS["mixed"])
-        print(f"write_table: {timed(write_table, table, path)[0]:.2f} CPU s")
+        study, table = made_up(rows // 10, KINDS["mixed"], 500)
+        write_table(table, path)
+        compare(f"mixed, {len(table):,} x 500", study, path)
+        study, table = made_up(rows, KINDS["mixed"], 24)
+        print(f"A DataFrame of {rows:,} x 24: {timed(read_records, study, table)[0]:.2f} CPU s")
+        write_table(table[:1_000], path)
+        print(f"A file of 1,000 x 24: {timed(read_records, study, path)[0] * 1000:.0f} CPU ms")
     typed = {name: str(value) for name, value in list(table.iloc[0].items())[1:25]}
     seconds = timed(lambda: [parse_record(study, typed) for _ in range(1000)])[0]
     print(f"parse_record, 24 values as text: {seconds:.3f} ms")
