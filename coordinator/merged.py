@@ -30,6 +30,8 @@ class MergedTables:
 
     def __init__(self, uploads: Mapping[str, NDArray[Any]], tables: int) -> None:
         self.sites = list(uploads)
+        self._records = {site: int(runs["count"].sum()) // tables for site, runs in uploads.items()}
+        self.records = sum(self._records.values())
         tokens = np.concatenate([np.empty(0, np.uint64), *(runs["token"] for runs in uploads.values())])
         ranges = np.empty(len(tokens), RANGE)
         in_first_table = np.empty(len(tokens), bool)
@@ -54,27 +56,29 @@ class MergedTables:
             np.argsort(-self.sizes[first].astype(np.int64), kind="stable")[: limits.CLUSTERS]
         ]
 
-    def candidates(
-        self, tokens: NDArray[np.uint64], most: int | None
-    ) -> tuple[dict[str, NDArray[Any]], bool]:
-        """Each site's ranges of record ids in these buckets, and whether `most` rows cut them short."""
+    def candidates(self, tokens: NDArray[np.uint64], most: int | None, asker: str) -> dict[str, NDArray[Any]]:
+        """Each site's ranges of record ids in these buckets, taken in order up to a cap.
+
+        The asker's rows and the others' have a cap each: `most` for whichever has most of the records, and
+        otherwise half. Under one cap, the cut in its own rows would tell the asker the others' bucket sizes.
+        """
         buckets = np.empty(0, np.intp)
         if len(self._tokens):
             buckets = np.minimum(np.searchsorted(self._tokens, tokens), len(self._tokens) - 1)
             buckets = buckets[self._tokens[buckets] == tokens]
-        reached = np.cumsum(self.sizes[buckets], dtype=np.int64)
-        if most is not None:
-            buckets = buckets[: np.searchsorted(reached, most) + 1]
         widths = self._starts[buckets + 1] - self._starts[buckets]
         runs = spread(self._starts[buckets], widths)
         ranges, owners = self._ranges[runs], self._owners[runs]
-        if most is not None and len(buckets) and (excess := reached[len(buckets) - 1] - most) > 0:
+        if most is not None:
+            sides = (self.records - self._records[asker], self._records[asker])
+            caps = np.array([most if 2 * records > self.records else -(-most // 2) for records in sides])
+            slots = np.arange(0, 2 * len(buckets), 2).repeat(widths) + (owners == self.sites.index(asker))
+            sizes = np.bincount(slots, ranges["count"], 2 * len(buckets)).astype(np.int64).reshape(-1, 2)
+            room = np.minimum(np.maximum(caps + sizes - sizes.cumsum(axis=0), 0), sizes)
             # Every site gives up the same share of the last bucket.
-            last = ranges["count"][-int(widths[-1]) :]
-            size = int(self.sizes[buckets[-1]])
-            last[:] = -(-last.astype(np.int64) * (size - excess) // size)
-        capped = most is not None and len(reached) > 0 and int(reached[-1]) > most
-        return {site: ranges[owners == number] for number, site in enumerate(self.sites)}, capped
+            ranges["count"] = counts = -(-room.take(slots) * ranges["count"] // sizes.take(slots))
+            ranges, owners = ranges[counts > 0], owners[counts > 0]
+        return {site: ranges[owners == number] for number, site in enumerate(self.sites)}
 
     def largest_buckets(self, k: int, smallest: int) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
         """The first table's k largest buckets as runs, and each site's one range in each."""

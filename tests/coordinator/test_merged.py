@@ -12,7 +12,8 @@ def runs(sizes):
     return read_runs(pack(RUN, list(sizes), list(sizes.values())))
 
 
-uploads = st.dictionaries(st.sampled_from("abc"), st.dictionaries(st.integers(0, 12), st.integers(1, 9)))
+upload = st.dictionaries(st.integers(0, 12), st.integers(1, 9))
+uploads = st.fixed_dictionaries({"a": upload}, optional={"b": upload, "c": upload})
 probes = st.lists(st.integers(0, 15), unique=True)
 
 
@@ -23,7 +24,7 @@ def record_ids(sizes, tokens):
 
 def found(sites, tokens, most):
     merged = MergedTables({site: runs(sizes) for site, sizes in sites.items()}, 1)
-    candidates, _ = merged.candidates(np.array(tokens, np.uint64), most)
+    candidates = merged.candidates(np.array(tokens, np.uint64), most, "a")
     return {site: spread(ranges["first"], ranges["count"]).tolist() for site, ranges in candidates.items()}
 
 
@@ -40,7 +41,19 @@ def test_a_cap_keeps_the_best_buckets_and_no_site_passes_it(sites, tokens, most)
     for site, ids in capped.items():
         assert ids == everyone[site][: len(ids)]
         assert len(ids) <= most
-    assert min(most, sum(map(len, everyone.values()))) <= sum(map(len, capped.values())) <= most + len(sites)
+    assert min(most / 2, sum(map(len, everyone.values()))) <= sum(map(len, capped.values()))
+    assert sum(map(len, capped.values())) <= 1.5 * most + len(sites)
+    if sum(sum(sizes.values()) for sizes in sites.values()) <= most:
+        assert capped == everyone
+
+
+@settings(derandomize=True, deadline=None)
+@given(upload, upload, probes, st.integers(1, 30), st.randoms(use_true_random=False))
+def test_the_askers_own_candidates_say_nothing_of_the_others_buckets(own, other, tokens, most, random):
+    moved = dict(zip(random.sample(range(13), len(other)), other.values(), strict=True))
+    assert (
+        found({"a": own, "b": other}, tokens, most)["a"] == found({"a": own, "b": moved}, tokens, most)["a"]
+    )
 
 
 def test_clusters_are_the_first_tables_largest_buckets_over_all_sites():
