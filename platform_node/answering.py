@@ -29,7 +29,7 @@ class Answerer:
         held = (build.ready, build.retiring) if build else ()
         ready = next((each for each in held if each and each.index.name == question.upload), None)
         if not build or not ready:
-            return pb.Answer(absence=pb.ABSENCE_INTERRUPTED if build else pb.ABSENCE_REFUSED)
+            return pb.Answer(absence=pb.ABSENCE_INTERRUPTED)
         try:
             # 2. A member sealed this query, to this site, under this query id.
             query = decode(
@@ -41,8 +41,8 @@ class Answerer:
             # 4. It is answered once: `Answers.record` refuses a replay before anything is sealed.
             return self._find(ready, question, query)
         except RefusedError:
-            known = question.asker in build.manifest.members
-            return self._refuse(build, question.asker if known else "coordinator", pb.ABSENCE_REFUSED)
+            # Anyone on the way could have forged or replayed it, so the member that it names is not blamed.
+            return self._refuse(build, "coordinator", pb.ABSENCE_REFUSED)
 
     def _objection(self, build: Build, asker: str) -> pb.Absence.ValueType:
         if asker == self._site.name:

@@ -3,20 +3,21 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kinhash_protocol import limits
-from kinhash_protocol.decoding import decode
+from kinhash_protocol.decoding import decode, printable
 from kinhash_protocol.errors import RefusedError, UnavailableError
 from kinhash_protocol.packing import COUNT, FLOAT, WORD, pack, unpack
 from kinhash_protocol.signing import Purpose
 from kinhash_protocol.v1 import query_pb2 as pb
 from kinhash_protocol.v1.service_pb2 import Call
 from platform_node.answers import reference
-from platform_node.build import Ready, Site
+from platform_node.build import Build, Ready, Site
 from platform_node.maths.cells import Cells, Floats, Integers
 
 _REASONS = {
@@ -26,8 +27,13 @@ _REASONS = {
     pb.ABSENCE_OVER_QUOTA: "this site has used up its daily quota there",
     pb.ABSENCE_DECLINED: "it declines routed queries",
     pb.ABSENCE_REFUSED: "a message failed a check",
+    pb.ABSENCE_NO_ROOM: "the other sites' answers filled the message",
 }
-_TRIES = 3
+_PAUSES = (0.05, 0.25, 0)  # after each try
+
+
+class BuildEndedError(UnavailableError):
+    """The build ended while a query was under way."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Replies:
                         "site": site,
                         "reference": reference(site, found.reference_stem, places[site]),
                         "similarity": min(twentieths, 20) / 20,
-                        "contact": found.contact[:200] or f"the data steward at {site}",
+                        "contact": printable(found.contact, 200) or f"the data steward at {site}",
                     }
                 )
                 places[site] += 1
@@ -64,8 +70,8 @@ class Replies:
 
 
 class Asker:
-    def __init__(self, site: Site, own_records: dict[bytes, str]) -> None:
-        self._site, self._own_records = site, own_records
+    def __init__(self, site: Site, builds: Mapping[bytes, Build], own_records: dict[bytes, str]) -> None:
+        self._site, self._builds, self._own_records = site, builds, own_records
         self._room = asyncio.Semaphore(limits.QUERIES_IN_FLIGHT // 2)
         self._outgrown: set[bytes] = set()  # builds that refreshes have taken past `candidates` records
 
@@ -94,17 +100,21 @@ class Asker:
         )
         content = query.SerializeToString()
         last_start = time.monotonic() + 2 * limits.REDIAL_SECONDS
-        for _ in range(_TRIES - 1):
+        for pause in _PAUSES:
+            replies = None
             try:
                 replies = await self._once(ready, ask, content, own, by)
-                cut = any(outcome.absence == pb.ABSENCE_INTERRUPTED for outcome in replies.result.outcomes)
-                if not cut or time.monotonic() > last_start:
+                if all(outcome.absence != pb.ABSENCE_INTERRUPTED for outcome in replies.result.outcomes):
                     return replies
-            except UnavailableError:
-                if time.monotonic() > last_start:
-                    raise
-            await asyncio.sleep(0.05)
-        return await self._once(ready, ask, content, own, by)
+            except UnavailableError as error:
+                problem = error
+            if not pause or time.monotonic() > last_start:
+                break
+            if await self._site.changed.until(lambda: ask.fingerprint not in self._builds, pause):
+                raise BuildEndedError(f"The build of study {ready.manifest.study.name} has ended.")
+        if not replies:
+            raise problem
+        return replies
 
     async def _once(self, ready: Ready, ask: pb.Ask, query: bytes, own: str | None, by: str) -> Replies:
         site, manifest = self._site, ready.manifest

@@ -123,7 +123,7 @@ class Build:
                 names = {"records_name": await self._put(records.arrays)}
                 if old := self.ready:
                     names["index_name"] = await self._put(
-                        lambda: index_arrays(old.shared, records, old.index)
+                        lambda: index_arrays(old.shared, records, (old.shared, old.index))
                     )
                 # The old arrays go once the new are recorded, so first the new must be seen to load.
                 new = await asyncio.to_thread(self._load, self.row | facts | names, old) if old else None

@@ -1,12 +1,12 @@
 """A site's records as they are searched: hashed, with their frozen group means and their ids in order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from kinhash_protocol.errors import NotFoundError, RefusedError
 from kinhash_protocol.study import Study
-from platform_node.maths import groups
+from platform_node.maths import groups, regrouping
 from platform_node.maths.cells import (
     Arrays,
     Cells,
@@ -76,13 +76,17 @@ class Index:
         return row
 
 
-def index_arrays(shared: Shared, records: Records, before: Index | None) -> Arrays:
-    """Group means are frozen once per build. Grouping again would let an asker compare two groupings."""
+def index_arrays(shared: Shared, records: Records, before: tuple[Shared, Index] | None) -> Arrays:
+    """`before` is what the site has answered from so far: this build at a refresh, or the one it amends."""
+    features, cells = shared.features, records.cells
     if before:
-        frozen = _carried_over(before.frozen, before.rows_of(records.ids))
+        then, old = before
+        earlier = regrouping.Earlier(then.features, old.records.cells, old.frozen, old.rows_of(records.ids))
+        frozen = regrouping.carried_over(earlier, features, cells)
+        if then is not shared:  # only a steward's approval makes new groups
+            frozen = regrouping.completed(frozen, features, cells, shared.scheme.order(cells))
     else:
-        order = shared.scheme.order(records.cells)
-        frozen = groups.freeze(shared.features, records.cells, order, shared.features.study.privacy.min_group)
+        frozen = groups.freeze(features, cells, shared.scheme.order(cells), features.study.privacy.min_group)
     parts = {
         "hashed": shared.scheme.hash(records.cells).arrays(),
         "frozen": cells_to_arrays(frozen),
@@ -105,14 +109,3 @@ def check_not_much_shorter(study: Study, old: Records, new: Records) -> None:
                 f"The new data has {now:,} {what}, down from {before:,}, so the old index keeps serving. "
                 "If the export is whole, refresh with --allow-shorter."
             )
-
-
-def _carried_over(frozen: Cells, rows: Integers) -> Cells:
-    """The frozen rows in their new order. A record that is new (-1) has no group until the next build."""
-    known = rows >= 0
-    if isinstance(frozen, SparseCells):
-        kept = frozen[rows[known]]
-        return replace(kept, starts=kept.starts[np.r_[0, np.cumsum(known)]])
-    moved = np.full((len(rows), frozen.shape[1]), np.nan)
-    moved[known] = frozen[rows[known]]
-    return moved

@@ -1,10 +1,10 @@
 """The privacy that this node has spent or promised, over all its builds and studies."""
 
-from kinhash_protocol import signing
+from kinhash_protocol import limits
 from kinhash_protocol.audit_chain import timestamp
+from kinhash_protocol.decoding import printable
 from kinhash_protocol.errors import RefusedError
 from kinhash_protocol.manifest import Manifest, show_fingerprint
-from kinhash_protocol.v1.identity_pb2 import Member
 from kinhash_protocol.v1.study_pb2 import Welcome
 from platform_node import schema
 from platform_node.maths.accounting import cost_of, epsilon_of
@@ -31,15 +31,19 @@ def check_policy(policy: Policy, store: Store, manifest: Manifest) -> None:
         )
 
 
-def recover_approvals(store: Store, own: Member, welcome: Welcome) -> None:
-    """Count approvals that this node signed but does not remember, as after a restore, as spent in full."""
+def recover_approvals(store: Store, welcome: Welcome) -> None:
+    """Count as spent in full the site's approvals that this node does not remember.
+
+    They come from before a restore, or from a node that this one replaces, whose keys it cannot check.
+    A false one can only make the node stricter.
+    """
     known = {row["fingerprint"] for row in store.builds()}
     for approval in welcome.approvals:
-        if approval.fingerprint not in known:
-            signing.verify(own, approval.signature, signing.approval_context(approval))
+        if approval.fingerprint not in known and len(approval.fingerprint) == 32 and approval.epsilon >= 0:
             known.add(approval.fingerprint)
-            row = {"fingerprint": approval.fingerprint, "study": approval.study, "epsilon": approval.epsilon}
+            study = printable(approval.study, limits.NAME_CHARS)
+            row = {"fingerprint": approval.fingerprint, "study": study, "epsilon": approval.epsilon}
             row |= {"standing": "lost", "charged": True, "answers_queries": False}
             with store.change() as change:
                 change.execute(schema.builds.insert(), row | {"approved_at": timestamp(), "approved_by": ""})
-                change.log("node", "recover approval", approval.study, show_fingerprint(approval.fingerprint))
+                change.log("node", "recover approval", study, show_fingerprint(approval.fingerprint))

@@ -52,7 +52,7 @@ class Node:
         self.answers = Answers(store, identity.site, subkey(secret, "references"))
         self._approve_only = approve_only
         self._answerer = Answerer(self.site, self.answers, settings.get("contact", ""))
-        self.queries = Queries(self.site, self.studies, Asker(self.site, self._answerer.own_records))
+        self.queries = Queries(self.site, self.studies, Asker(self.site, self.studies.builds, self._answerer.own_records))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -185,7 +185,7 @@ class Node:
         raise RefusedError(f"Site {self.site.name} has not approved that build, or does not know that call.")
 
     def _on_welcome(self, welcome: Welcome) -> None:
-        ledger.recover_approvals(self.site.store, self.site.identity.member, welcome)
+        ledger.recover_approvals(self.site.store, welcome)
 
     async def _keep_up(self) -> None:
         while True:

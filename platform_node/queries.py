@@ -1,17 +1,19 @@
 """The four things that an analyst can ask of their node: similar, predict, fill and cluster."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from kinhash_protocol import limits
+from kinhash_protocol.decoding import printable
 from kinhash_protocol.errors import DataError, NotFoundError, StudyError, UnavailableError
 from kinhash_protocol.packing import RUN, unpack
 from kinhash_protocol.v1 import query_pb2 as pb
 from platform_node import local
-from platform_node.asking import Asker, Replies
+from platform_node.asking import Asker, BuildEndedError, Replies
 from platform_node.build import Build, Ready, Site
 from platform_node.maths.cells import Cells, SparseCells, dense
 from platform_node.predictions import prediction_rows
@@ -23,10 +25,27 @@ Subject = str | Mapping[str, Any]  # an id of this site's, or a newcomer's value
 _BUILD_SECONDS = 120  # a query that comes during a build waits for it this long
 
 
+_Query = Callable[..., Coroutine[Any, Any, dict[str, Any]]]
+
+
+def _across_amendments(query: _Query) -> _Query:
+    """A query that an amendment overtakes starts again, on the new build."""
+
+    @wraps(query)
+    async def run(self: "Queries", study: str, **arguments: Any) -> dict[str, Any]:
+        try:
+            return await query(self, study, **arguments)
+        except BuildEndedError:
+            return await query(self, study, **arguments)
+
+    return run
+
+
 class Queries:
     def __init__(self, site: Site, studies: Studies, asker: Asker) -> None:
         self._site, self._studies, self._asker = site, studies, asker
 
+    @_across_amendments
     async def similar(self, study: str, subject: Subject, k: int | None, by: str) -> dict[str, Any]:
         """With no k, the whole Sim set."""
         ready = await self._ready(study)
@@ -42,6 +61,7 @@ class Queries:
             notes.append(f"A site returns at most {limits.SIM_SET:,} matches, so the Sim set may be larger.")
         return {"matches": matches, **_facts(ready, replies, notes)}
 
+    @_across_amendments
     async def predict(
         self, study: str, subject: Subject, columns: list[str] | None, method: str | None, by: str
     ) -> dict[str, Any]:
@@ -76,7 +96,7 @@ class Queries:
             try:
                 replies = await self._asker.ask(ready, pb.KIND_NEIGHBOURS, 0, rest, own, by)
             except (UnavailableError, StudyError) as error:
-                if method or not model:
+                if method or not model or isinstance(error, BuildEndedError):
                     raise
                 notes.append(f"No neighbours were asked, so this is the model's estimate alone. {error}")
                 if isinstance(error, UnavailableError):
@@ -86,6 +106,8 @@ class Queries:
         if model and method != "neighbours":
             estimate = model.predict(record, np.array(wanted), ready.index.calibration)
             notes += model.notes
+        if not (replies and replies.result.outcomes):
+            self._log(by, "predict", study)
         rows = prediction_rows(features, wanted, estimate, replies.means(features.width) if replies else None)
         if (
             replies
@@ -115,6 +137,7 @@ class Queries:
             **_facts(ready, None, notes),
         }
 
+    @_across_amendments
     async def cluster(self, study: str, k: int, fit_by_k: bool, by: str) -> dict[str, Any]:
         _check_k(k, limits.CLUSTERS)
         ready = await self._ready(study, routed=False)
@@ -124,6 +147,9 @@ class Queries:
             notes = list(model.notes)
         else:
             ready = await self._ready(study)
+            _check_k(
+                k, min(limits.CLUSTERS, limits.FINDINGS_BYTES // (12 * ready.shared.features.width + 512))
+            )
             replies = await self._asker.ask(ready, pb.KIND_CLUSTERS, k, None, None, by)
             buckets, width = unpack(RUN, replies.result.buckets, most=k), ready.shared.features.width
             arrays = local.bucket_clusters(
@@ -194,7 +220,9 @@ def _check_k(k: object, most: int) -> None:
 def _facts(ready: Ready, replies: Replies | None, notes: list[str]) -> dict[str, Any]:
     """What goes with every result."""
     missing = replies.missing if replies else {}
-    days = {site: found.data_day for site, found in replies.findings.items()} if replies else {}
+    days = (
+        {site: printable(found.data_day, 10) for site, found in replies.findings.items()} if replies else {}
+    )
     return {
         "study": ready.manifest.study.name,
         "missing_sites": list(missing),

@@ -41,6 +41,11 @@ class SparseCells:
         """The record of each entry."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
+    def holding(self, values: Floats) -> "SparseCells":
+        """The same entries with other values. A NaN drops its entry."""
+        kept = ~np.isnan(values)
+        return SparseCells(np.r_[0, np.cumsum(kept)][self.starts], self.items[kept], values[kept], self.width)
+
     @classmethod
     def from_entries(
         cls, rows: Integers, items: Integers, values: Floats, shape: tuple[int, int]

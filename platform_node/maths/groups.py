@@ -126,9 +126,7 @@ def _freeze_sparse(encoded: SparseCells, order: Integers, min_group: int) -> Spa
     means = np.empty(len(entries))
     for item in np.split(entries, np.cumsum(np.bincount(encoded.items))):
         means[item] = _run_means(encoded.values[item], min_group)
-    kept = ~np.isnan(means)
-    starts = np.r_[0, np.cumsum(kept)][encoded.starts]
-    return SparseCells(starts, encoded.items[kept], means[kept], encoded.width)
+    return encoded.holding(means)
 
 
 def _run_means(values: Floats, min_group: int) -> Floats:

@@ -14,3 +14,8 @@ def decode(kind: type[_Message], content: bytes) -> _Message:
         return kind.FromString(content)
     except DecodeError:
         raise RefusedError(f"A {kind.__name__} message is malformed.") from None
+
+
+def printable(text: str, most: int) -> str:
+    """Another party's words reach terminals and logs, so they are kept short and free of control codes."""
+    return "".join(filter(str.isprintable, text[:most]))

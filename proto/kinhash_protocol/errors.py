@@ -34,5 +34,7 @@ def describe_fault(error: BaseException) -> str:
     """An unexpected error's kind and place, for a log. Its text is left out: it could quote a value."""
     import traceback
 
-    reason = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
+    origin = getattr(error, "orig", error)  # a database's own error, whose code quotes nothing
+    codes = (getattr(origin, name, None) for name in ("strerror", "sqlite_errorname", "sqlstate"))
+    reason = "".join(f" ({code})" for code in codes if code)
     return f"{type(error).__name__}{reason}\n{''.join(traceback.format_tb(error.__traceback__))}".rstrip()

@@ -104,7 +104,7 @@ def test_a_node_does_nothing_for_a_study_that_it_has_not_approved(network):
     with pytest.raises(kinhash.RefusedError, match="has not approved"):
         network.on_loop(exchange.call, Call(fetch=Fetch(fingerprint=digest, step="offer", recipient="north")))
     answer = network.on_loop(exchange.call, Call(question=query_pb2.Question(fingerprint=digest))).answer
-    assert answer == query_pb2.Answer(absence=query_pb2.ABSENCE_REFUSED)
+    assert answer == query_pb2.Answer(absence=query_pb2.ABSENCE_INTERRUPTED)
     assert [entry[3] for entry in network.audit("south")] == ["join"]
 
 
