@@ -12,11 +12,11 @@ from kinhash_protocol.study import Study
 
 
 class Policy(Settings):
-    max_epsilon: Annotated[float, Field(ge=0)] | None = None
-    max_total_epsilon: Annotated[float, Field(ge=0)] | None = None
-    min_group: Annotated[int, Field(ge=1)] = 1
-    max_queries_per_day: Annotated[int, Field(ge=0)] | None = None
-    allow_paper_scheme: bool = True
+    max_epsilon: Annotated[float, Field(ge=0, strict=True)] | None = None
+    max_total_epsilon: Annotated[float, Field(ge=0, strict=True)] | None = None
+    min_group: Annotated[int, Field(ge=1, strict=True)] = 1
+    max_queries_per_day: Annotated[int, Field(ge=0, strict=True)] | None = None
+    allow_paper_scheme: Annotated[bool, Field(strict=True)] = True
 
     def objections(self, study: Study, total_epsilon: float) -> list[str]:
         """Why this site may not start a build that would bring its total to `total_epsilon`."""
@@ -57,6 +57,10 @@ class PolicyFile:
         try:
             content = self._path.read_bytes()
         except FileNotFoundError:
+            if self._path.is_symlink():  # such as to a share that is not mounted
+                raise StudyError(
+                    f"{self._path} links to a file that is missing. Restore that file."
+                ) from None
             content = b""
         except OSError as error:
             raise StudyError(f"Cannot read {self._path}: {error.strerror}.") from None

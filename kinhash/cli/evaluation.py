@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_ROWS_SHOWN = 60
+_ROWS_SHOWN = 100
+_ROWS_OF_MANY = 15
 _ARMS = ("alone", "federated", "pooled")
 
 
@@ -21,7 +22,9 @@ _ARMS = ("alone", "federated", "pooled")
 def evaluate(
     study: StudyFile,
     data: SiteFiles,
-    share: Annotated[float, typer.Option("--hide", metavar="SHARE", help="Of the known cells.")] = 0.1,
+    share: Annotated[
+        float, typer.Option("--hide", metavar="SHARE", help="The share of the known cells to hide.")
+    ] = 0.1,
     seed: Annotated[int, typer.Option(help="Chooses the hidden cells and the sampled records.")] = 0,
     rounds: Annotated[
         int | None, typer.Option(help="Each hides other cells. Default: 1, or up to 3 for a small table.")
@@ -50,35 +53,38 @@ def evaluate(
         predictions=predictions,
         progress=lambda stage: note(f"{stage} ..."),
     )
-    print_json(result.as_json()) if as_json else _print(result)
+    print_json(result.as_json()) if as_json else print_evaluation(result)
 
 
-def _print(result: "Evaluation") -> None:
+def print_evaluation(result: "Evaluation") -> None:
     found = result.as_json()
     overall, rounds = found["overall"], found["rounds"]
     cells = sum(row["cells"] for row in found["sites"])
     times = f", in each of {rounds} rounds" if rounds > 1 else ""
-    say(
-        f"Study {found['study']}: {found['share'] * 100:g}% of the cells hidden{times} (seed {found['seed']})."
-    )
+    say(f"Study {found['study']}: {found['share'] * 100:g}% of cells hidden{times} (seed {found['seed']}).")
 
     columns = found["columns"]
     if len(columns) > _ROWS_SHOWN:
-        columns = sorted(columns, key=lambda row: -row["cells"])[:_ROWS_SHOWN]
+        columns = sorted(columns, key=lambda row: -row["cells"])[:_ROWS_OF_MANY]
     total = {"column": "(all)", "cells": cells, **overall["error"]}
     _table(
         [*columns, total], "Error by column, in standard deviations (lower is better; a mean scores about 1)"
     )
     if len(columns) < len(found["columns"]):
         say(f"These {len(columns)} of {len(found['columns']):,} have the most cells; --json lists them all.")
+    if len({row["sd"] for row in columns}) == 1 and (scale := columns[0]["sd"]):  # items share one scale
+        errors = {arm: error * scale for arm, error in overall["error"].items()}
+        _table([{"cells": cells, **errors}], "Root mean square error, in the study's units")
     _table(found["sites"], "Error by site")
     if min(overall["answered"].values()) < 1:
         _table([{"cells": cells, **overall["answered"]}], "Hidden cells that got an estimate", ".0%")
     if searches := sum(row["searches"] for row in found["recall"]):
         total = {"site": "(all)", "searches": searches, **overall["recall"]}
-        _table([*found["recall"], total], "Search recall: matches among the true 10 nearest", ".0%")
+        _table([*found["recall"], total], "Search recall: share of the true 10 nearest found", ".0%")
     _table(found["intervals"], "Hidden values inside their 90% interval", ".0%")
-    _table(_side_by_side(found["targets"], "auc"), "AUC (0.5 is chance; blank without both outcomes)")
+    _table(
+        _side_by_side(found["targets"], "auc", "cases"), "AUC (0.5 is chance; blank without both outcomes)"
+    )
     _table(_side_by_side(found["targets"], "mean", "rate"), "Calibration: true rate and mean probability")
     say()
     for text in found["notes"]:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -45,6 +45,7 @@ def review(
     """Show what approving a study would mean: who gets what, and what risk remains. Sends nothing."""
     from kinhash.reports.review import describe, review_page, review_text
     from kinhash.stewarding import Export, study_of
+    from platform_node.policy import PolicyFile
 
     if mapping and not data:
         raise StudyError("--map says how to read an export, so name the export with --data.")
@@ -63,7 +64,8 @@ def review(
         with working("Reading the data"):
             report = Export.read(study_of(facts), data, mapping).report
     command = _approve_command(study, facts["fingerprint"], data, mapping, home, answers=answers)
-    found = describe(facts, report, command, answers_queries=answers)
+    policy = PolicyFile(Home.of("node", home).path / "policy.toml").current()
+    found = describe(facts, policy, report, command, answers_queries=answers)
     if output:
         output.write_text(review_page(found), encoding="utf-8")
     if as_json:
@@ -100,7 +102,11 @@ def _reach_coordinator(home: Path | None) -> "AbstractContextManager[Caller]":
     return reach(Home.of("coordinator", home), database_url())
 
 
-def _add_audit(app: typer.Typer, reach: Callable[[Path | None], "AbstractContextManager[Caller]"]) -> None:
+def _add_audit(
+    app: typer.Typer,
+    side: Literal["node", "coordinator"],
+    reach: Callable[[Path | None], "AbstractContextManager[Caller]"],
+) -> None:
     @app.command()
     def audit(
         study: Annotated[str | None, typer.Option(help="Only this study's entries.")] = None,
@@ -134,14 +140,19 @@ def _add_audit(app: typer.Typer, reach: Callable[[Path | None], "AbstractContext
             raise StudyError("--verify checks the whole log, so it takes no filter.")
         if output:
             logs.check_export_path(output)
-            if file and output.resolve() == file.resolve():
-                raise StudyError(f"{output} is the export that is being read. Write to another file.")
         with ExitStack() as stack:
-            log = logs.ExportedLog(file) if file else logs.StoredLog(stack.enter_context(reach(home)))
+            log: logs.ExportedLog | logs.StoredLog
+            if file:
+                log, memory = logs.ExportedLog(file), None
+            else:
+                caller = stack.enter_context(reach(home))
+                log, memory = logs.StoredLog(caller), Home.of(side, home).path / f"{side}.verified"
+            if output:
+                _refuse_overwriting(output, [file] if file else _sources(caller) if side == "node" else [])
             outcome: dict[str, object] = {}
             lines = []
             if verify:
-                head = logs.verify(log, noted)
+                head = logs.verify(log, noted, memory)
                 outcome |= {"verified": True, "entries": head.number, "head": head.digest, "at": head.at}
                 lines += _verified(head, noted)
             entries: Iterable[Entry] = wanted.apply(log.entries(None if wanted else last))
@@ -155,29 +166,36 @@ def _add_audit(app: typer.Typer, reach: Callable[[Path | None], "AbstractContext
                     note("Note: a filtered export has gaps in its chain, so it cannot be verified.")
             if outcome:
                 print_json(outcome) if as_json else say("\n".join(lines))
-            else:
-                (_print_entries_as_json if as_json else _print_entries)(logs.pages(entries))
+            elif as_json:
+                _print_entries_as_json(logs.pages(entries))
+            elif not _print_entries(logs.pages(entries)):
+                say(f"No entries match. {logs.advice(log, wanted)}".strip())
+
+
+def _sources(node: "Caller") -> list[Path]:
+    sources = [build["source"] for build in node.call("sources")]
+    return [Path(source) for source in sources if source and "://" not in source]
+
+
+def _refuse_overwriting(output: Path, read: list[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
+        raise StudyError(f"{output} is a file that Kinhash reads. Write to another file.")
 
 
 def _verified(head: "Entry", noted: str | None) -> list[str]:
-    held = (
-        "It still holds the noted digest."
-        if noted
-        else "Only --noted can show that it was not cut or rewritten."
-    )
+    held = " It still holds the noted digest." * bool(noted)
     return [
-        f"The chain is whole: {head.number:,} entries, the last at {head.at}. {held}",
+        f"The chain is whole: {head.number:,} entries, the last at {head.at}.{held}",
         f"Head: {head.digest}",
-        "Note the head down away from this machine, and give it to --noted next time.",
+        "Whoever controls this machine could rewrite it all: note the head elsewhere, for --noted.",
     ]
 
 
-def _print_entries(pages: Iterable[list["Entry"]]) -> None:
+def _print_entries(pages: Iterable[list["Entry"]]) -> bool:
     page = None
     for page in pages:
         print_table([dict(zip(entry._fields[:-1], entry, strict=False)) for entry in page])
-    if not page:
-        say("No entries match.")
+    return bool(page)
 
 
 def _print_entries_as_json(pages: Iterable[list["Entry"]]) -> None:
@@ -187,5 +205,5 @@ def _print_entries_as_json(pages: Iterable[list["Entry"]]) -> None:
     print("\n]", flush=True)
 
 
-_add_audit(node_app, reach_node)
-_add_audit(coordinator_app, _reach_coordinator)
+_add_audit(node_app, "node", reach_node)
+_add_audit(coordinator_app, "coordinator", _reach_coordinator)

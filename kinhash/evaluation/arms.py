@@ -1,4 +1,4 @@
-"""The three ways of working that are compared. Each is real studies in one federation, asked as a user would."""
+"""The three ways of working that are compared: real studies in one federation, asked as a user would."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -133,19 +133,18 @@ class Arm:
 
 @contextmanager
 def built(name: str, federation: Federation, population: Population, shown: Cells) -> Iterator[Arm]:
-    """Alone and pooled, nothing leaves a site, so they need no noise and no groups."""
+    """Alone and pooled need no noise and no groups.
+
+    Exact sums over the sites are those of the pooled table. The sites stay apart in that arm because whoever
+    pools records still knows where each came from: one big site would lose the base rates, and flatter us.
+    """
     study = population.study
     spans = {population.nodes[site]: span for site, span in population.spans.items()}
     privacy = study.as_mapping()["privacy"] | {"queries_per_day": 10**9}
     if name != "federated":
         privacy |= {"epsilon": "none", "min_group": 1}
-    studies = {
-        "alone": [{site: span} for site, span in spans.items()],
-        "federated": [spans],
-        "pooled": [{next(iter(spans)): slice(0, len(shown))}],
-    }
     arm = Arm(federation, population)
-    for members in studies[name]:
+    for members in [{site: span} for site, span in spans.items()] if name == "alone" else [spans]:
         own = study.changed(name=f"{name}-{next(_NUMBERS)}", sites=list(members), privacy=privacy)
         federation.build(own, {site: population.export(shown, span) for site, span in members.items()})
         (source,) = federation.nodes[own.sites[0]].call("sources", study=own.name)

@@ -27,6 +27,10 @@ from platform_node.records.values import column_position
 _ENOUGH = 300  # hidden cells per column; a smaller table gets more rounds
 _MOST_ROUNDS = 3
 _BLOCKS = 4  # a wide table is filled in at most this many blocks of columns; the others are not scored
+_LUCK = (
+    "In the paper scheme each build draws other hyperplanes, so part of any difference is luck. "
+    "More rounds and more predictions lessen that."
+)
 
 
 def evaluate(
@@ -54,8 +58,8 @@ def evaluate(
     progress("Reading the data")
     population = Population(study, sites)
     if rounds is None:
-        per_column = population.observed.sum() * share / (len(study.columns) or 1)
-        rounds = min(math.ceil(_ENOUGH / per_column), _MOST_ROUNDS, int(1 / share))
+        per_column = max(population.observed.sum(), 1) * share / (len(study.columns) or 1)
+        rounds = min(math.ceil(_ENOUGH / per_column), _MOST_ROUNDS, results.most_rounds(share))
     trial = _Trial(population, seed, -(-predictions // rounds), searches)
     with Federation(list(population.nodes.values())) as federation:
         for turn in range(rounds):
@@ -83,10 +87,10 @@ class _Trial:
         self._found: dict[str, dict[int, Integers]] = {}
         self._nearness: Nearness | None = None
         self.cells: list[dict[str, Any]] = []  # by round: arrays with an entry for each scored cell
-        self.notes: dict[str, None] = {}
+        self.notes: dict[str, None] = dict.fromkeys([_LUCK] if self._paper else [])
 
     def choose(self, hidden: Hidden) -> Hidden:
-        """Start a round: settle which cells are scored, and which of them are asked for one record at a time."""
+        """Start a round: settle which cells are scored, and which are asked for one record at a time."""
         population, layout = self._population, self._population.layout
         most = _BLOCKS * population.room // len(population.cells)
         if population.study.items and most < layout.width and not self._paper:
@@ -105,7 +109,9 @@ class _Trial:
                 + (", and ask for some predictions." if self._paper else ".")
             )
         self._marking = scoring.Marking(layout, hidden)
-        self.cells.append({"row": hidden.rows, "column": hidden.columns, "value": hidden.values})
+        self.cells.append(
+            {"round": len(self.cells), "row": hidden.rows, "column": hidden.columns, "value": hidden.values}
+        )
         return hidden
 
     def estimate(self, name: str, arm: Arm) -> None:
@@ -163,10 +169,10 @@ class _Trial:
 
 
 def _check(share: float, rounds: int | None, **counts: int) -> None:
-    if not isinstance(share, int | float) or not 0 < share <= 0.5:
-        raise StudyError(f"The share to hide must be above 0 and at most 0.5 (10% is 0.1), not {share!r}.")
-    if rounds is not None and (not isinstance(rounds, int) or not 1 <= rounds <= (1 + 1e-9) / share):
-        most = int((1 + 1e-9) / share)
+    if not isinstance(share, int | float) or not 0.001 <= share <= 0.5:
+        raise StudyError(f"The share to hide must be from 0.001 to 0.5 (10% is 0.1), not {share!r}.")
+    most = results.most_rounds(share)
+    if rounds is not None and (not isinstance(rounds, int) or not 1 <= rounds <= most):
         raise StudyError(f"Each round hides other cells, so there can be 1 to {most}, not {rounds!r}.")
     for name, count in counts.items():
         if not isinstance(count, int | np.integer) or count < 0:

@@ -53,6 +53,7 @@ class Nearness:
         return self._known[row]
 
     def recall(self, found: dict[int, Integers]) -> float:
-        """The share of all returned matches that are truly near. `found` has each queried row's matches."""
-        hits = [np.isin(matches, self.nearest(row)) for row, matches in found.items() if len(matches)]
-        return float(np.concatenate(hits).mean()) if hits else np.nan
+        """The share of the k nearest that `found` has for each queried row. A short answer loses."""
+        hits = sum(min(np.isin(self.nearest(row), matches).sum(), self._k) for row, matches in found.items())
+        wanted = sum(min(len(self.nearest(row)), self._k) for row in found)
+        return float(hits / wanted) if wanted else np.nan

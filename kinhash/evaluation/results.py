@@ -1,6 +1,7 @@
 """An evaluation's tables, and what they come to in words."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,12 @@ from kinhash.evaluation import scoring
 from kinhash.evaluation.arms import ARMS
 from kinhash.evaluation.nearness import NEAREST
 from kinhash.evaluation.population import Population
-from platform_node.maths.cells import dense
+from platform_node.maths.cells import Floats, dense
 from platform_node.records.spelling import listed
 
-_TABLES = ("columns", "sites", "recall", "intervals", "targets")
+_TABLES = ("columns", "sites", "recall", "intervals", "targets", "calibration")
+_BANDS = ("0-20%", "20-40%", "40-60%", "60-80%", "80-100%")
+_FEW = 10  # cases of the rarer outcome, below which an AUC is uncertain by about 0.1 or more
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,9 +27,10 @@ class Evaluation:
     overall: pd.DataFrame  # rows `error`, `answered`, `coverage` and `recall`; a column for each arm
     columns: pd.DataFrame  # by column: cells scored, its standard deviation, and each arm's error
     sites: pd.DataFrame  # by site: records, cells scored, and each arm's error
-    recall: pd.DataFrame  # by site: searches, and each arm's share of matches that were truly near
+    recall: pd.DataFrame  # by site: searches, and the share of the true 10 nearest that each arm found
     intervals: pd.DataFrame  # by type of column: cells, and the share inside each arm's 90% intervals
-    targets: pd.DataFrame  # by target, site and arm: cells, rate, mean probability, AUC and Brier score
+    targets: pd.DataFrame  # by target, site and arm: cells, cases, rate, mean probability, AUC, Brier score
+    calibration: pd.DataFrame  # the same, by band of probability: cells, mean probability and true rate
     gains: dict[str, str]  # by site: a sentence
     notes: list[str]
     settings: dict[str, Any]
@@ -40,6 +44,10 @@ class Evaluation:
         tables = {"overall": self.overall.to_json(orient="index")} | tables
         parsed = {name: json.loads(text) for name, text in tables.items()}
         return self.settings | parsed | {"gains": self.gains, "notes": self.notes}
+
+
+def most_rounds(share: float) -> int:
+    return int((1 + 1e-9) / share)
 
 
 def gather(
@@ -82,10 +90,13 @@ def gather(
     }
     if (overall.loc["answered"] < 1).any():
         notes = [*notes, "A cell that got no estimate was scored as the mean of the values at hand."]
-    scores = _target_scores(cells, targets, sites[site])
-    return Evaluation(
-        overall, by_column, by_site, recall, intervals[intervals["cells"] > 0], scores, gains, notes, settings
-    )
+    scores, bands = _target_scores(cells, targets, sites[site])
+    if (np.minimum(scores["cases"], scores["cells"] - scores["cases"]) < _FEW).any():
+        most = most_rounds(settings["share"])
+        advice = f" More rounds, up to {most}, score more records." * (settings["rounds"] < most)
+        notes = [*notes, f"An AUC that rests on fewer than {_FEW} of either outcome is mostly luck.{advice}"]
+    intervals = intervals[intervals["cells"] > 0]
+    return Evaluation(overall, by_column, by_site, recall, intervals, scores, bands, gains, notes, settings)
 
 
 def _by_arm(cells: pd.DataFrame, what: str) -> pd.DataFrame:
@@ -101,18 +112,32 @@ def _grouped(
     return table.set_axis(labels)
 
 
-def _target_scores(cells: pd.DataFrame, targets: dict[str, list[int]], site: pd.Index) -> pd.DataFrame:
-    rows = []
+def _target_scores(
+    cells: pd.DataFrame, targets: dict[str, list[int]], site: pd.Index
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    rows, bands = [], []
     for target, columns in targets.items():
         wanted = cells["column"].isin(columns).to_numpy()
-        for name, own in cells[wanted].groupby(site[wanted], sort=False):
+        for name, own in cells[wanted].groupby(pd.Categorical(site[wanted], site.unique()), observed=True):
             truth = own["value"].to_numpy()
+            counts = len(own), int(truth.sum()), truth.mean()
             for arm in ARMS:
                 chances, brier = own[f"{arm} estimate"].to_numpy(), own[f"{arm} error"].mean()
-                area = scoring.auc(truth, chances)
-                rows.append((target, name, arm, len(own), truth.mean(), chances.mean(), area, brier))
-    headings = ["target", "site", "arm", "cells", "rate", "mean", "auc", "brier"]
-    return pd.DataFrame(rows, columns=headings).set_index(headings[:3])
+                area = scoring.auc(truth, chances, own["round"].to_numpy())
+                rows.append((target, name, arm, *counts, chances.mean(), area, brier))
+                bands += [(target, name, arm, *band) for band in _bands(truth, chances)]
+    keys = ["target", "site", "arm"]
+    return (
+        pd.DataFrame(rows, columns=[*keys, "cells", "cases", "rate", "mean", "auc", "brier"]).set_index(keys),
+        pd.DataFrame(bands, columns=[*keys, "band", "cells", "mean", "rate"]).set_index([*keys, "band"]),
+    )
+
+
+def _bands(truth: Floats, chances: Floats) -> Iterator[tuple[str, int, float, float]]:
+    places = np.clip(chances * len(_BANDS), 0, len(_BANDS) - 1).astype(int)
+    for place in np.unique(places):
+        own = places == place
+        yield _BANDS[place], int(own.sum()), chances[own].mean(), truth[own].mean()
 
 
 def _gain(population: Population, site: str, errors: pd.DataFrame, recall: Any) -> str:
@@ -130,11 +155,11 @@ def _gain(population: Population, site: str, errors: pd.DataFrame, recall: Any) 
         said = f"Joining raises {site}'s error by {federated / max(alone, 1e-9) - 1:.1%} ({figures})"
     if recall[["alone", "federated"]].notna().all():
         said += (
-            f", and {recall['federated']:.0%} of its matches are among the true {NEAREST} nearest, "
+            f". Its searches find {recall['federated']:.0%} of the true {NEAREST} nearest, "
             f"against {recall['alone']:.0%} alone"
         )
     if population.study.columns:
         lacking = np.isnan(dense(population.cells[population.spans[site]])).all(axis=0)
         if absent := [population.names[at] for at in np.flatnonzero(lacking & (population.observed > 0))]:
-            said += f"; only other sites can tell it about {listed(absent)}, which it never collected"
+            said += f". Only other sites can tell it about {listed(absent)}, which it never collected"
     return said + "."

@@ -1,4 +1,4 @@
-"""How far estimates are from hidden cells. Estimates are expected features, as `fill(rounded=False)` gives."""
+"""How far estimates are from hidden cells. They are expected features, as `fill(rounded=False)` gives."""
 
 import math
 
@@ -8,9 +8,11 @@ from kinhash.evaluation.hiding import Hidden
 from platform_node.maths.cells import Cells, Floats, Integers, SparseCells, spread
 from platform_node.maths.features import Features, scores
 
+_FEWEST_RECORDS = 30  # with fewer, a standard error is itself a guess
+
 
 class Marking:
-    """The true features of the hidden cells, end to end: one for a cell, or one for each level of a category."""
+    """The true features of the hidden cells, end to end: one for a cell, or each level of a category."""
 
     def __init__(self, features: Features, hidden: Hidden) -> None:
         widths = np.diff(features.starts)[hidden.columns]
@@ -34,14 +36,14 @@ class Marking:
 
 
 def rmse(features: Features, truth: Cells, hidden: Hidden, table: Floats) -> float:
-    """The error of a table of records by features, in standard deviations. A category counts as one column."""
+    """The error of a table of records by features, in standard deviations. A category counts once."""
     marking = Marking(features, hidden)
     errors = marking.squared_errors(table[marking.rows, marking.features])
     return math.sqrt(np.nanmean(errors / variances(features, truth)[hidden.columns]))
 
 
 def variances(features: Features, cells: Cells) -> Floats:
-    """Of each column; NaN for a constant one, which cannot be scored. Items share one scale, and one variance."""
+    """Of each column; NaN for a constant one, which cannot be scored. Items share one variance."""
     encoded = features.encode(cells)
     if isinstance(encoded, SparseCells):
         return np.full(encoded.width, encoded.values.var() if np.ptp(encoded.values) else np.nan)
@@ -51,7 +53,7 @@ def variances(features: Features, cells: Cells) -> Floats:
 
 
 def means(features: Features, cells: Cells) -> Floats:
-    """Of each feature. An item without values gets the mean of all items, and a column the middle of its range."""
+    """Of each feature. Without values, an item gets all items' mean, and a column its range's middle."""
     encoded = features.encode(cells)
     middle = (features.low + features.high) / np.maximum(np.diff(features.starts), 2)[features.column_of]
     if isinstance(encoded, SparseCells):
@@ -63,19 +65,25 @@ def means(features: Features, cells: Cells) -> Floats:
     return np.where(counts > 0, sums / np.maximum(counts, 1), middle)
 
 
-def auc(outcomes: Floats, probabilities: Floats) -> float:
-    """The chance that a true case ranks above a false one, with ties as half. NaN without both kinds."""
-    true, false = probabilities[outcomes == 1], np.sort(probabilities[outcomes == 0])
-    if not len(true) or not len(false):
-        return math.nan
-    below = np.searchsorted(false, true, "left") + np.searchsorted(false, true, "right")
-    return float(below.mean() / (2 * len(false)))
+def auc(outcomes: Floats, probabilities: Floats, rounds: Integers | None = None) -> float:
+    """The chance that a true case ranks above a false one, with ties as half. NaN without both kinds.
+
+    Only cases of the same round are compared. Hiding a rare outcome lowers that round's estimates of it, so
+    pairs across rounds would make a small site look worse than chance.
+    """
+    rounds = np.zeros(len(outcomes), np.intp) if rounds is None else rounds
+    wins, pairs = 0.0, 0
+    for turn in np.unique(rounds):
+        false, true = (np.sort(probabilities[(rounds == turn) & (outcomes == kind)]) for kind in (0, 1))
+        wins += (np.searchsorted(false, true, "left") + np.searchsorted(false, true, "right")).sum() / 2
+        pairs += len(true) * len(false)
+    return float(wins / pairs) if pairs else math.nan
 
 
 def is_clear(differences: Floats, rows: Integers) -> bool:
     """Whether a mean of paired differences passes twice its standard error. A record's cells go together."""
     record = np.unique(rows, return_inverse=True)[1]
-    if record.max(initial=0) < 9:
+    if record.max(initial=0) + 1 < _FEWEST_RECORDS:
         return False
     totals = np.bincount(record, differences - differences.mean())
     return bool(abs(differences.sum()) > 2 * math.sqrt(totals @ totals))

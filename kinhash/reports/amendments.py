@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 from kinhash.reports.pages import series
 from kinhash.stewarding import study_of
+from kinhash_protocol.study import Column
+
+# An added or dropped column is shown as it would be typed, without the settings left at their defaults.
+_USUAL = Column(type="boolean").model_dump(mode="json", exclude={"type"})
 
 
 class Change(NamedTuple):
     what: str
-    before: str
-    after: str
+    before: str  # empty for something added
+    after: str  # empty for something dropped
     caution: str = ""  # why it deserves a second look
 
 
@@ -27,6 +31,8 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:
         "privacy.queries_per_day": after.privacy.queries_per_day > before.privacy.queries_per_day,
     }.items():
         cautions[place] = "Weaker protection." * weaker
+    if after.items and not before.items:
+        cautions["items"] = "More is used about each patient."
     for name, column in after.columns.items():
         if name not in before.columns:
             cautions[f"columns.{name}"] = "More is used about each patient."
@@ -49,9 +55,9 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:
 def _members(old: dict[str, str], new: dict[str, str]) -> Iterator[Change]:
     for site in sorted(old | new):
         if site not in old:
-            yield Change(f"member {site}", "(not a member)", f"key {new[site]}", "A new recipient.")
+            yield Change(f"member {site}", "", f"key {new[site]}", "A new recipient.")
         elif site not in new:
-            yield Change(f"member {site}", f"key {old[site]}", "(not a member)")
+            yield Change(f"member {site}", f"key {old[site]}", "")
         elif old[site] != new[site]:
             caution = (
                 f"Its key has changed. Ask {site}'s steward why: someone else may have joined in its name."
@@ -77,10 +83,12 @@ def _differences(place: str, old: Any, new: Any) -> Iterator[Change]:
 
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} = {_shown(part)}" for key, part in value.items() if part not in ("", [], {}))
+        return ", ".join(
+            f"{key} = {_shown(part)}" for key, part in value.items() if part != _USUAL.get(key, ...)
+        )
     if isinstance(value, list):
         return f"[{', '.join(map(_shown, value))}]"
-    return "(absent)" if value is None else json.dumps(value, ensure_ascii=False).removesuffix(".0")
+    return "" if value is None else json.dumps(value, ensure_ascii=False).removesuffix(".0")
 
 
 def _bound(epsilon: float | str) -> float:

@@ -22,6 +22,7 @@ PAGE = 5_000
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 _SHEET_ENTRIES = 250_000  # a workbook is put together in memory
 _LINE_BYTES = 1_000_000
+_NAMES = ("study", "action", "actor")
 _KINDS = tuple(Entry.__annotations__.values())
 
 
@@ -39,7 +40,7 @@ class Filter:
         return any(value is not None for value in vars(self).values())
 
     def apply(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        typed = {name: getattr(self, name) for name in ("study", "action", "actor")}
+        typed = {name: getattr(self, name) for name in _NAMES}
         wanted = {name: fold(value) for name, value in typed.items() if value is not None}
         for entry in entries:
             if (self.since or entry.at) <= entry.at <= (self.until or entry.at) and all(
@@ -81,23 +82,44 @@ class ExportedLog:
                     yield _entry(_parsed(line), f"Line {number:,} of {self._path}")
 
 
-def verify(log: StoredLog | ExportedLog, noted: str | None) -> Entry:
-    """The head of a log whose chain is whole."""
+def verify(log: StoredLog | ExportedLog, noted: str | None, memory: Path | None = None) -> Entry:
+    """The head of a log whose chain is whole.
+
+    `memory` is a file with the head that was last verified, which the log must still hold.
+    """
     if noted is not None and not re.fullmatch("[0-9a-f]{64}", noted := noted.strip().lower()):
         raise StudyError("--noted takes the whole digest that an earlier --verify printed: 64 hex digits.")
+    remembered = memory.read_text("ascii", "replace").strip() if memory and memory.exists() else ""
+    held = not remembered
+
+    def watched() -> Iterator[Entry]:
+        nonlocal held
+        for entry in log.entries():
+            held = held or entry.digest == remembered
+            yield entry
+
     try:
-        head = audit_chain.verify(log.entries(), noted or "")
+        head = audit_chain.verify(watched(), noted or "")
     except RefusedError as error:
         if isinstance(log, ExportedLog):
             raise RefusedError(f"{error} (An export that was made with a filter never verifies.)") from None
         raise
     if not head.number:
         raise RefusedError("The audit log is empty, though every log begins with an entry: it was erased.")
+    if not held:
+        raise RefusedError(
+            "The audit log no longer holds the head that was last verified here: it was cut short or "
+            f"rewritten. If an older backup was restored on purpose, delete {memory} and verify again."
+        )
+    if memory:
+        with tempfile.TemporaryDirectory(dir=memory.parent, prefix=".kinhash-") as folder:
+            (draft := Path(folder) / "head").write_text(f"{head.digest}\n")
+            draft.replace(memory)
     return head
 
 
 def moment(text: str | None, *, end: bool = False) -> str | None:
-    """A date or time as a timestamp. It is in UTC unless it says otherwise; a date's `end` is its last second."""
+    """A date or time, in UTC unless it says otherwise, as a timestamp. A date's `end` is its last second."""
     if text is None:
         return None
     try:
@@ -109,6 +131,16 @@ def moment(text: str | None, *, end: bool = False) -> str | None:
         raise StudyError(
             f"{text!r} is not a date or time. Write 2026-01-31, or 2026-01-31T14:30 in UTC."
         ) from None
+
+
+def advice(log: StoredLog | ExportedLog, wanted: Filter) -> str:
+    """Why nothing matches, if a name is nowhere in the log."""
+    seen = {(entry.study, entry.action, entry.actor) for entry in log.entries()}
+    for name, values in zip(_NAMES, zip(*seen, strict=True), strict=False):
+        typed, known = getattr(wanted, name), sorted(set(values) - {""})
+        if typed is not None and fold(typed) not in map(fold, known):
+            return f"The log has no {name} {typed!r}." + f" It has: {', '.join(known[:40])}." * bool(known)
+    return ""
 
 
 def pages(entries: Iterable[Entry]) -> Iterator[list[Entry]]:

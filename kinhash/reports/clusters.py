@@ -1,9 +1,10 @@
-"""The cluster report. It is made from the shared profiles alone, so it holds nothing about any one patient."""
+"""The cluster report. It is made from the shared profiles alone, never from this site's members."""
 
 from kinhash.frames import Clusters
 from kinhash.reports import plots
 from kinhash.reports.pages import render
 from kinhash.reports.traits import Traits
+from platform_node.maths.accounting import DELTA
 
 _PLOTTED = 24
 _PER_CLUSTER = 4
@@ -13,7 +14,7 @@ _ACROSS = 7  # clusters side by side in a table that fits a printed page
 def cluster_report(clusters: Clusters) -> str:
     """One self-contained HTML page."""
     count = len(clusters.profiles)
-    facts = {"study": clusters.study, "attrs": clusters.attrs, "count": count}
+    facts = {"study": clusters.study, "attrs": clusters.attrs, "count": count, "delta": DELTA}
     if not count:
         return render("clusters.html", **facts)
     traits = Traits(clusters)
@@ -32,4 +33,5 @@ def cluster_report(clusters: Clusters) -> str:
         table=traits.table(),
         spans=[range(part * count // tables, (part + 1) * count // tables) for part in range(tables)],
         percent=plots.percent,
+        shortened=plots.shortened,
     )

@@ -1,6 +1,7 @@
 """Renders pages that need no other file, and in which a study's text stays text."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -30,3 +31,4 @@ def series(names: Sequence[object], most: int = 12) -> str:
 
 
 TEMPLATES.filters |= {"figure": figure, "series": series}
+TEMPLATES.globals["version"] = version("kinhash")

@@ -1,4 +1,4 @@
-"""The cluster report's figures. Each is an SVG that stands alone, and reads in grey and without red or green."""
+"""The cluster report's figures. Each is an SVG that stands alone, and reads without colour."""
 
 import base64
 import math
@@ -68,7 +68,10 @@ def contrasts_plot(traits: list[Trait], *, standardised: bool) -> Plot:
         cell=cell,
         left=left,
         key=[colour(step) for step in np.linspace(-1, 1, 21)],
-        ends=[signed(value, standardised=standardised) for value in (-end, end)],
+        ends=[
+            beyond * (largest > end) + signed(value, standardised=standardised)
+            for value, beyond in ((-end, "≤ "), (end, "≥ "))
+        ],
         unit="standard deviations" if standardised else "% of the column's range",
     )
 
@@ -116,13 +119,13 @@ def _plot(template: str, **values: Any) -> Plot:
 
 
 def _label(trait: Trait, room: float) -> str:
-    level = f": {_shortened(trait.level, max(room * 0.45, room - _width(trait.name) - 20))}" * bool(
+    level = f": {shortened(trait.level, max(room * 0.45, room - _width(trait.name) - 20))}" * bool(
         trait.level
     )
-    return _shortened(trait.name, room - _width(level + trait.mark)) + level + trait.mark
+    return shortened(trait.name, room - _width(level + trait.mark)) + level + trait.mark
 
 
-def _shortened(text: str, room: float) -> str:
+def shortened(text: str, room: float) -> str:
     """Cut in the middle, since a questionnaire's labels often begin alike."""
     text = " ".join(text.split())
     if _width(text) <= room:

@@ -15,11 +15,12 @@ from kinhash.stewarding import study_of
 from kinhash_protocol import limits
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.study import Column, Hashing, Privacy, Study
+from platform_node.policy import Policy
 from platform_node.records.report import Finding, Report
 
 
 def describe(
-    facts: dict[str, Any], data: Report | None, command: str, *, answers_queries: bool
+    facts: dict[str, Any], policy: Policy, data: Report | None, command: str, *, answers_queries: bool
 ) -> dict[str, Any]:
     """The node's `facts`, with what they mean for this site."""
     study, previous = study_of(facts), facts["previous"]
@@ -28,6 +29,7 @@ def describe(
         "purpose": study.purpose,
         "reviewed_at": timestamp(),
         "answers_queries": answers_queries,
+        "policy": policy.model_dump(exclude_defaults=True),
         "columns": _columns(study, data),
         "changes": previous and [change._asdict() for change in changes(previous, facts)],
         **_wording(study, facts, answers_queries),
@@ -69,6 +71,7 @@ def _wording(study: Study, facts: dict[str, Any], answers_queries: bool) -> dict
         "answers": bool(others and answers_queries and facts["quota"]),
         "matches": limits.MATCHES,
         "usual": Privacy(),
+        "site": facts["site"],
     }
     as_measured = (study.privacy, study.hashing) == (Privacy(), Hashing())
     sections = tomllib.loads(files("kinhash.reports").joinpath("disclosures.toml").read_text("utf-8"))

@@ -1,0 +1,170 @@
+import json
+import shlex
+
+import pytest
+
+from kinhash import KinhashError
+from kinhash.cli.oversight import _approve_command
+from kinhash.reports.amendments import changes
+from kinhash.reports.review import describe, review_page, review_text
+from platform_node.policy import Policy
+from tests.kit import COLUMNS, eventually, make_people, make_study
+from tests.maths.sparse_data import study_of
+from tests.reports.kit import MARKUP, Page, awkward_study, facts_of, run
+
+TRIO = ["north", "south", "east"]
+
+
+def reviewed(study, answers=True, **facts):
+    return describe(facts_of(study, **facts), Policy(), None, "COMMAND", answers_queries=answers)
+
+
+def test_a_steward_reviews_approves_with_the_printed_command_and_sees_an_amendment(network, tmp_path):
+    home, export, page = (
+        ["--home", network.home("north").path],
+        tmp_path / "my export.csv",
+        tmp_path / "r.html",
+    )
+    make_people("north").to_csv(export, index=False)
+    network.enrol(*TRIO)
+    study = make_study(TRIO[:2], purpose="Fitness of adults")
+    fingerprint = network.offer(study)
+    (network.home("north").path / "policy.toml").write_text("max_queries_per_day = 20\nmax_epsilon = 8")
+    before = network.audit("north")
+    printed = run("node", "review", "fitness", "--data", export, "-o", page, "--no-queries", *home)
+    assert network.audit("north") == before
+    for text in (" ".join(printed.split()), Page(page.read_text("utf-8")).text):
+        for fact in (
+            fingerprint,
+            "Fitness of adults",
+            "south",
+            *COLUMNS,
+            "pseudonymised",
+            "max_epsilon = 8,",
+        ):
+            assert fact in text
+    command = next(line for line in printed.splitlines() if "kinhash node approve" in line)
+    assert not json.loads(run(*shlex.split(command)[1:], "--json"))["answers_queries"]
+
+    network.approve("south", study, fingerprint)
+    network.wait(study, fingerprint)
+    columns = COLUMNS | {"hiv": {"type": "boolean"}}
+    network.offer(study.changed(sites=TRIO, columns=columns, privacy={"epsilon": 9}), "amend_study")
+    eventually(lambda: network.stewards["north"].call("review", study="fitness")["previous"])
+    found = json.loads(run("node", "review", "fitness", "--json", "-o", page, *home))
+    assert [change["what"] for change in found["changes"]] == [
+        "member east",
+        "columns.hiv",
+        "privacy.epsilon",
+    ]
+    assert found["total_epsilon_before"] == pytest.approx(8) and 12 < found["total_epsilon_after"] < 14
+    assert found["quota"] == 20 and "--no-queries" in found["approve_command"]  # the site's choice stands
+    shown = Page(page.read_text("utf-8"))
+    assert ["privacy.epsilon Weaker protection.", "8", "9"] in shown.rows
+    assert "Refused by policy" in shown.text and "above the policy's 8" in shown.text
+    assert "    - 8\n    + 9\n" in run("node", "review", "fitness", *home)
+
+
+def test_the_page_names_an_exports_problems_without_quoting_a_patient(served, tmp_path):
+    people = make_people("north").astype({"age": object})
+    people.loc[3, "age"] = "SECRET"
+    people.to_csv(tmp_path / "bad.csv", index=False)
+    arguments = [
+        "node",
+        "review",
+        "fitness",
+        "--data",
+        tmp_path / "bad.csv",
+        "--home",
+        served.home("north").path,
+    ]
+    with pytest.raises(KinhashError, match="age"):
+        run(*arguments, "-o", tmp_path / "r.html")
+    html = (tmp_path / "r.html").read_text("utf-8")
+    assert "1 about column age" in html and "SECRET" not in html and "north-0" not in html
+    with pytest.raises(KinhashError, match=r"\.html"):
+        run(*arguments, "-o", tmp_path / "bad.csv")
+
+
+def test_a_databases_password_stays_off_the_page():
+
+    command = _approve_command("fitness", "F", "postgresql://me:SECRET@db/ehr", None, None, answers=True)
+    assert command.endswith("--data DATABASE_URL")
+
+
+@pytest.mark.parametrize(
+    ("settings", "alerts"),
+    [
+        ({}, []),
+        ({"sites": TRIO[:2]}, ["There are only two sites"]),
+        ({"privacy": {"epsilon": "none"}}, ["The noise is off"]),
+        ({"privacy": {"epsilon": 9, "min_group": 1}}, ["Epsilon is large", "There are no groups"]),
+        ({"privacy": {"min_group": 9, "queries_per_day": 101}}, ["Groups are small", "The quota is large"]),
+        ({"hashing": {"scheme": "paper"}}, ["The study uses the papers' scheme"]),
+    ],
+)
+def test_each_weaker_setting_is_called_out(settings, alerts):
+    study = make_study(**{"sites": TRIO} | settings)
+    review = reviewed(study)
+    assert [alert["title"] for alert in review["alerts"]] == alerts
+    for text in (Page(review_page(review)).text, " ".join(review_text(review, 80).split())):
+        assert all(alert["text"] in text for alert in review["alerts"] + review["risks"])
+        assert ("makes them differentially private" in text) == (0 < study.epsilon < 99)
+
+
+def test_a_site_that_declines_queries_is_not_told_of_their_risks():
+    def titles(**options):
+        return [risk["title"] for risk in reviewed(make_study(TRIO), **options)["risks"]]
+
+    routed = "Routed queries are not differentially private"
+    assert routed in titles() and routed not in titles(answers=False) + titles(quota=0)
+
+
+def test_no_change_to_a_study_is_left_out_of_the_diff():
+    def diff(**settings):
+        old, new = (facts_of(make_study(**{"sites": TRIO} | given)) for given in ({}, settings))
+        return [(*change[:3], bool(change.caution)) for change in changes(old, new)]
+
+    def column(name, **settings):
+        return diff(columns=COLUMNS | {name: COLUMNS.get(name, {}) | settings})
+
+    assert diff() == []
+    assert diff(sites=TRIO[:2]) == [("member east", "key key-of-east", "", False)]
+    assert diff(id="mrn", purpose="Insurance") == [
+        ("purpose", '""', '"Insurance"', True),
+        ("id", '"id"', '"mrn"', False),
+    ]
+    assert diff(privacy={"epsilon": "none", "min_group": 20, "queries_per_day": 500}) == [
+        ("privacy.epsilon", "8", '"none"', True),
+        ("privacy.min_group", "10", "20", False),
+        ("privacy.queries_per_day", "100", "500", True),
+    ]
+    assert diff(hashing={"scheme": "paper", "bits": 4}) == [
+        ("hashing.scheme", '"tuned"', '"paper"', True),
+        ("hashing.bits", "", "4", False),
+    ]
+    assert column("hiv", type="boolean", weight=0) == [
+        ("columns.hiv", "", 'type = "boolean", weight = 0', True)
+    ]
+    assert column("age", range=[0, 100]) == [("columns.age.range", "[18, 100]", "[0, 100]", False)]
+    assert column("pregnant", weight=1) == [("columns.pregnant.weight", "0", "1", True)]
+    assert [what for what, *_ in diff(columns=dict(reversed(COLUMNS.items())))] == ["order of columns"]
+
+
+def test_the_diff_shows_a_swapped_key_and_changed_items():
+    study = study_of("number", 3000).changed(sites=TRIO)
+    names = {"names": [*range(1, 3000), "hiv"]}
+    new = facts_of(study.changed(items=study.as_mapping()["items"] | names))
+    new["members"]["south"] = "another"
+    key, added, removed = changes(facts_of(study), new)
+    assert key.after == "key another" and "key has changed" in key.caution
+    assert (added.after, removed.before) == ("hiv", "0")
+
+
+def test_a_studys_text_can_become_neither_markup_nor_a_heading():
+    study = awkward_study().changed(purpose=f"{MARKUP}\nFingerprint: 00000\nTO APPROVE")
+    review = reviewed(study, previous=facts_of(make_study(TRIO)))
+    page = Page(review_page(review))
+    assert MARKUP in page.text and "script" not in page.tags and not page.links
+    lines = review_text(review, 80).splitlines()
+    assert lines.count("TO APPROVE") == sum(line.startswith("Fingerprint") for line in lines) == 1
