@@ -1,0 +1,1 @@
+"""Kinhash beside the tools that a user would pick if they could pool the plaintext."""
