@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 DEFAULT_ADDRESS = "127.0.0.1:7444"
 _ANY_PORT = "127.0.0.1:0"
 _RENEW_SECONDS = 60
+_App = Callable[..., Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -78,15 +79,15 @@ class Console:
         log.info("Serving the console at %s", place.url)
         return place.url
 
-    def _on_first_visit(self, place: address.Address) -> Callable[..., Awaitable[None]]:
+    def _on_first_visit(self, place: address.Address) -> _App:
         """FastAPI is slow to load: a start must not wait for it, nor the loop that routes queries."""
 
-        def load() -> Callable[..., Awaitable[None]]:
+        def load() -> _App:
             from coordinator.console.app import make_app
 
             return make_app(self._coordinator, self._access, place)
 
-        pages = None
+        pages: _App | None = None
 
         async def app(scope: object, receive: object, send: object) -> None:
             nonlocal pages

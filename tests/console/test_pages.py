@@ -34,7 +34,7 @@ def test_pages_show_the_federation_and_no_patient(built):
     assert not [text for text in unshown for page in pages.values() if text in page.text]
 
 
-def test_an_index_is_read_once_however_often_pages_are_viewed(network, visitor, monkeypatch):
+def test_pages_read_an_index_once_and_follow_its_refresh_and_removal(network, visitor, monkeypatch):
     network.build(make_study(["north"], hashing={"scheme": "paper"}))
     assert "Records 150" in words(visitor.get("/studies/fitness"))
     with monkeypatch.context() as patch:
@@ -46,9 +46,6 @@ def test_an_index_is_read_once_however_often_pages_are_viewed(network, visitor, 
     sizes = network.hub.registry.state.serving("fitness").merged.sizes
     assert f"Buckets {len(sizes):,} " in words(visitor.get("/studies/fitness"))
 
-
-def test_a_study_that_every_site_left_is_not_ready(network, visitor):
-    network.build(make_study(["north"], hashing={"scheme": "paper"}))
     visitor.submit("/sites/north/revoke")
     assert "Studies ready 0 of 1" in words(visitor.get("/"))
     assert "Stopped" in words(visitor.get("/studies/fitness"), "#lead")
