@@ -16,27 +16,39 @@ from kinhash.cli.printing import say
 SECRET = "body fat_%"
 
 
-def index_and_queries() -> None:
-    for name in ("body", "cardio"):
+def index() -> None:
+    for name in ("bfi", "body", "nhanes", "cardio"):
         study, table = datasets.TABLES[name]()
         private, public = halves(table.dropna(), 0)
-        with staged(study.changed(privacy=UNLIMITED), private, public) as stage:
+        with staged(study, private, public) as stage:
             say(f"{name}: coordinator, from the index: R² {coordinator.from_the_index(stage):.3f}")
             say(f"  with a member's planes: R² {coordinator.from_the_index_with_a_member(stage):.3f}")
+        with staged(study.changed(hashing={"scheme": "paper"}), private, public) as stage:
+            say(f"  control, the papers' index: R² {coordinator.from_the_papers_index(stage):.3f}")
+
+
+def queries() -> None:
+    for name in ("body", "cardio"):
+        study, table = datasets.TABLES[name]()
+        with staged(study.changed(privacy=UNLIMITED), *halves(table.dropna(), 0)) as stage:
             alone, helped = coordinator.from_queries(stage)
             say(f"{name}: coordinator, from 1,000 queries, knowing 100 of the patients: R² {alone:.3f}")
             say(f"  with a member's planes: R² {helped:.3f}")
-        with staged(study.changed(hashing={"scheme": "paper"}), private, public) as stage:
-            say(f"{name}: control, the papers' index: R² {coordinator.from_the_papers_index(stage):.3f}")
 
 
 def membership() -> None:
-    for name, rows, builds in (("heart", 920, 12), ("bfi", 2_800, 4), ("body", 13_393, 1)):
+    for name, tenths, builds in (
+        ("heart", 8, 20), ("bfi", 8, 8), ("body", 8, 2), ("nhanes", 8, 2), ("cardio", 8, 1),
+        ("heart", 3, 20), ("bfi", 3, 8),
+    ):  # fmt: skip
         study, table = datasets.TABLES[name]()
-        table = table.drop(columns="site", errors="ignore").head(rows)
-        default = member.membership(study, table, builds)
-        control = member.membership(study.changed(privacy={"epsilon": "none"}), table, builds)
-        say(f"{name}: member, who was in the build: AUC {default:.3f}; control, no noise: {control:.3f}")
+        table = table.drop(columns="site", errors="ignore")
+        found = (
+            member.membership(study.changed(privacy={"epsilon": epsilon}), table, builds, tenths)
+            for epsilon in (8, 2, "none")
+        )
+        people = f"{name}, {len(table) * tenths // 10:,} people"
+        say("{}: member, who was in: AUC {:.3f}; epsilon 2: {:.3f}; no noise: {:.3f}".format(people, *found))
 
 
 def isolation() -> None:
@@ -60,13 +72,11 @@ def searches() -> None:
             say(f"answering site, the patient asked about: R² {fits[at]:.3f} for that column")
             if weight:
                 say(f"  over all columns: R² {np.mean(fits):.3f}")
-                for queries, distance in asker.rebuild_a_stranger(stage, (0, 100, 500)).items():
-                    say(
-                        f"asker, a stranger, {queries} queries: {distance:.2f} sd per column from a real record"
-                    )
+                for spent, distance in asker.rebuild_a_stranger(stage, (0, 100, 500)).items():
+                    say(f"asker, a stranger, {spent} queries: {distance:.2f} sd a column from a real record")
 
 
-PARTS = {part.__name__: part for part in (index_and_queries, membership, isolation, searches)}
+PARTS = {part.__name__: part for part in (index, queries, membership, isolation, searches)}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or PARTS:

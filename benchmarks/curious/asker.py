@@ -57,7 +57,7 @@ def _walk(sites: kinhash.Federation, people: pd.DataFrame, column: str) -> list[
 
 
 def _watch_refreshes(sites: kinhash.Federation, people: pd.DataFrame, column: str) -> list[tuple[float, int]]:
-    """Ten people leave, one at each refresh, and then ten newcomers arrive. Every query covers the whole site."""
+    """Ten people leave, one at each refresh, and then ten arrive. Every query covers the whole site."""
     targets = people[people[column].notna()].head(10)
     versions = [people.drop(targets.index[:count]) for count in range(11)]
     versions += [

@@ -20,19 +20,19 @@ _PAIRS = 20_000  # scored, and learnt from for each set of planes
 
 
 def from_the_index(stage: Stage) -> float:
-    """Guess the record behind each pair from its table and its bucket's size and rank, which is all that shows.
+    """Guess the record behind each pair from all that shows: its table, and its bucket's size and rank.
 
     The guess is learnt on the public sample under other keys. The coordinator is even given the model.
     """
     random, model = np.random.default_rng(0), stage.ready("site1").shared.model
     inputs, outputs = [], []
-    for _ in range(6):
+    for _ in range(12):
         scheme = scheme_for(stage.study, secrets.token_bytes(32), model)
         hashed = scheme.hash(stage.public)
         pairs = random.integers(len(hashed.rows), size=_PAIRS)
         inputs.append(_visible(hashed.tokens, hashed.counts, scheme.tables)[pairs])
         outputs.append(stage.public[hashed.rows[pairs]])
-    learner = ExtraTreesRegressor(30, min_samples_leaf=400).fit(
+    learner = ExtraTreesRegressor(30, min_samples_leaf=2_000).fit(
         np.vstack(inputs), stage.standard(np.vstack(outputs))
     )
     runs = np.concatenate([_upload(stage, site) for site in stage.federation])
@@ -117,7 +117,8 @@ def _visible(
     for number in range(tables):
         own = table == number
         ranks[own] = np.searchsorted(np.sort(sizes[own].repeat(counts[own])), sizes[own]) / counts[own].sum()
-    return np.column_stack([table, np.log(sizes), ranks]).repeat(counts, axis=0)
+    # Plane tables are alike. At these sizes, only the last table is of another kind.
+    return np.column_stack([table == tables - 1, np.log(sizes), ranks]).repeat(counts, axis=0)
 
 
 def _incidence(queries: list[np.ndarray]) -> csr_array:

@@ -10,17 +10,24 @@ from kinhash_protocol.study import Study
 from platform_node.build import Ready
 
 
-def membership(study: Study, table: pd.DataFrame, builds: int) -> float:
+def membership(study: Study, table: pd.DataFrame, builds: int, tenths: int) -> float:
     """The AUC of telling people who were in a build, at other sites, from people who were not.
 
     A model fits its own people slightly better. Each person's error under the model is set against their
-    error under a model of the public sample, so that being an unusual person does not count.
+    error under a model of all that the member knows, so that being an unusual person does not count.
+    `tenths` of the table are in the build, two are the outsiders, and any others are a public sample.
     """
     scores, inside = [], []
     for seed in range(builds):
-        shuffled = table.sample(frac=1, random_state=seed)
-        members, outsiders, public = (shuffled.iloc[start::3] for start in range(3))
-        with staged(study, members, public) as stage, staged(study, public, public) as reference:
+        tenth = np.random.default_rng(seed).permutation(len(table)) % 10
+        members, outsiders, public = (
+            table[tenth < tenths],
+            table[tenth >= 8],
+            table[(tenth >= tenths) & (tenth < 8)],
+        )
+        known = pd.concat([public, datasets.split(study, members)["site1"]])
+        exact = study.changed(privacy={"epsilon": "none"})
+        with staged(study, members, known) as stage, staged(exact, known, known) as reference:
             others = np.vstack([stage.cells(site) for site in stage.federation if site != "site1"])
             for cells, label in ((others, 1), (datasets.cells_of(study, outsiders), 0)):
                 scores.append(_error(reference.ready("site1"), cells) - _error(stage.ready("site1"), cells))

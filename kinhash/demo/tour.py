@@ -1,4 +1,4 @@
-"""`kinhash demo`: builds a federation of the made-up hospitals, and shows what is sent and what comes back."""
+"""`kinhash demo`: builds a federation of made-up hospitals, and shows what is sent and what comes back."""
 
 import json
 import time
@@ -72,12 +72,9 @@ def _show_upload(federation: Federation, site: str, records: int) -> None:
     print_table(
         [{"table": at // records + 1, "record id": at, "index": f"{pairs[at]:016x}"} for at in places]
     )
-    say(
-        "\nAn index is an opaque token: equal ones mean similar people. A person has an unrelated id in each table."
-    )
-    say(
-        "All else was keys and masked, noisy sums, sealed to the other hospitals, which the coordinator cannot open."
-    )
+    say("\nAn index is an opaque token: equal ones mean similar people.")
+    say("A person has an unrelated record id in each table.")
+    say("All else was keys and masked, noisy sums, sealed so that the coordinator cannot open them.")
 
 
 def _heading(text: str) -> None:
