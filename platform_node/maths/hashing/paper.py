@@ -30,7 +30,9 @@ class PaperScheme:
         self._features = Features(study)
         self._indexer = Indexer(key)
         # Tables by bits by features.
-        self.planes = self._uniform("hashing/paper/planes", self.tables, self.bits)
+        planes = self._uniform("hashing/paper/planes", self.tables, self.bits)
+        # Laid out by entry, or SciPy would copy all the planes for each query.
+        self.planes = np.asfortranarray(planes.reshape(-1, planes.shape[-1])).reshape(planes.shape)
 
     def hash(self, cells: Cells) -> Hashed:
         buckets = np.empty((self.tables, len(cells)), bucket_type(self.bits))
