@@ -16,11 +16,11 @@ from platform_node.records.table import Field, Values, distinct, is_text, to_flo
 _WRITTEN = re.compile(
     r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4}),?(?: (\d{1,2}):(\d\d)(?::(\d\d))? ?([ap]m)?)?"
 )
-_NAMED_MONTHS = [
-    day + time
-    for time in ("", " %H:%M:%S", " %H:%M", ":%H:%M:%S")
-    for day in ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y")
-]
+_NAMED_MONTH = re.compile(
+    r"(?:(?P<day>\d{1,2})[ -]?)?(?P<month>[a-z]{3})[a-z]*\.?"
+    r"(?: (?P<late_day>\d{1,2}),? |[ -]?)(?P<year>\d{4})[ :]?"
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _REMEDY = 'Write dates as 2024-01-31, or give their form in the mapping file: date_format = "%d/%m/%Y".'
 
 
@@ -79,22 +79,22 @@ def _seconds(times: Values) -> Floats:
 
 
 def _read(text: str, date_format: str | None, day_first: bool) -> float:
-    if not date_format:
-        with suppress(ValueError):
-            if not (parts := _WRITTEN.fullmatch(text.lower())):
-                return instant(text)
-            year, month, day = parts[1], parts[3], parts[4]
-            if len(year) < 4:
-                year, day = day, year
-                if not day_first and parts[2] != ".":
-                    month, day = day, month
-            hour = int(parts[5] or 0)
-            hour = hour % 12 + 12 * (parts[8] == "pm") if parts[8] else hour
-            if len(year) == 4:
-                time = (hour, int(parts[6] or 0), int(parts[7] or 0))
-                return instant(datetime(int(year), int(month), int(day), *time))
-    named = _NAMED_MONTHS if re.search("[A-Za-z]{3}", text) else []
-    for form in (date_format,) if date_format else named:
-        with suppress(ValueError, re.error):
-            return instant(datetime.strptime(text, form))
+    with suppress(ValueError, re.error):
+        if date_format:
+            return instant(datetime.strptime(text, date_format))
+        if named := _NAMED_MONTH.match(text.lower()):
+            day, month = named["day"] or named["late_day"], str(_MONTHS.index(named["month"]) + 1)
+            text = f"{named['year']}-{month}-{day} {text[named.end() :].lstrip(', ')}".strip()
+        if not (parts := _WRITTEN.fullmatch(text.lower())):
+            return instant(text)
+        year, month, day = parts[1], parts[3], parts[4]
+        if len(year) < 4:
+            year, day = day, year
+            if not day_first and parts[2] != ".":
+                month, day = day, month
+        hour = int(parts[5] or 0)
+        hour = hour % 12 + 12 * (parts[8] == "pm") if parts[8] else hour
+        if len(year) == 4:
+            time = (hour, int(parts[6] or 0), int(parts[7] or 0))
+            return instant(datetime(int(year), int(month), int(day), *time))
     return math.nan

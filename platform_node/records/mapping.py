@@ -21,7 +21,7 @@ def _undotted(codes: Any) -> Any:
     """TOML reads the key in `1.5 = "x"` as a table 1 with a key 5."""
     if not isinstance(codes, Mapping):
         return codes
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in codes.items():
         flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, Mapping) else {key: value}
     return flat

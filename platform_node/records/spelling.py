@@ -68,7 +68,8 @@ def key_of(value: object) -> Key:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, int | np.integer):
-        return float(value) if abs(value) < 10**15 else str(value) if abs(value) < 10**100 else math.inf
+        size = abs(int(value))
+        return float(value) if size < 10**15 else str(value) if size < 10**100 else math.inf
     if isinstance(value, float | np.floating):
         return "" if math.isnan(value) else float(value if isinstance(value, float) else str(value))
     return "" if value is None else key_of(str(value))
@@ -100,7 +101,7 @@ def as_text(value: object) -> str | None:
     if isinstance(value, float | np.floating):
         if math.isnan(value):
             return None
-        if abs(value) >= 1e15:
+        if abs(float(value)) >= 1e15:
             return np.format_float_scientific(value)
         text = str(int(value)) if value == int(value) else str(value)
         return text + "0" if _EITHER_WAY.fullmatch(text) else text

@@ -89,7 +89,7 @@ class Rule:
 
     @property
     def range_cause(self) -> str:
-        low, high = self.column.range or ()
+        low, high = self.column.range or (-math.inf, math.inf)
         return f"is outside the range {shown(low)} to {shown(high)} {self.column.unit}".rstrip()
 
     @cached_property

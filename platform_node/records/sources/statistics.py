@@ -1,5 +1,8 @@
 """SPSS, Stata and SAS transport files, with their value labels and user-missing codes."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,9 @@ from platform_node.records.spelling import Key, key_of
 from platform_node.records.table import Field, Request, Table, check_size, typed
 
 _TRANSPORT_RECORD = 80
+_TRIAL = (
+    "import json, sys, pyreadstat; getattr(pyreadstat, sys.argv[1])(sys.argv[2], **json.loads(sys.argv[3]))"
+)
 
 
 def read_statistics(path: Path, kind: str, request: Request) -> Table:
@@ -27,6 +33,7 @@ def read_statistics(path: Path, kind: str, request: Request) -> Table:
         options["user_missing"] = True
     read = getattr(pyreadstat, f"read_{kind}")
     try:
+        _try_header(path, kind, options)
         _, about = read(str(path), metadataonly=True, **options)
         headings = list(about.column_names)
         wanted = list(filter(request.wants, headings))
@@ -38,7 +45,13 @@ def read_statistics(path: Path, kind: str, request: Request) -> Table:
         # A compressed SPSS file need not state its rows, so it is read only as far as its size can explain.
         most = count or max(packed, 100_000)
         columns, about = read(str(path), usecols=wanted, row_limit=0 if count else most, **options)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError, ValueError) as error:
+    except (
+        pyreadstat.ReadstatError,
+        pyreadstat.PyreadstatError,
+        OverflowError,
+        LookupError,
+        ValueError,
+    ) as error:
         raise damaged(error) from None
     rows = np.arange(1, len(columns[wanted[0]]) + 1)
     if not count and len(rows) == most:
@@ -46,6 +59,14 @@ def read_statistics(path: Path, kind: str, request: Request) -> Table:
     return without_blank_rows(
         Table(headings, [_field(name, list(columns[name]), rows, about) for name in wanted])
     )
+
+
+def _try_header(path: Path, kind: str, options: dict[str, Any]) -> None:
+    """Some damaged headers crash ReadStat, so it meets each one in another process first."""
+    arguments = [f"read_{kind}", str(path), json.dumps(options | {"metadataonly": True})]
+    trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL, *arguments], capture_output=True)
+    if trial.returncode not in (0, 1):  # 1 is an ordinary error, which the real reading will name
+        raise damaged(ValueError("its header cannot be read"))
 
 
 def _field(name: str, values: list[Any], rows: Any, about: Any) -> Field:

@@ -47,7 +47,10 @@ def read_utf8(path: Path, encoding: str | None) -> bytes:
         return content.removeprefix(codecs.BOM_UTF8)
     from bs4.dammit import UnicodeDammit
 
-    return (UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or "").encode()
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
+    if decoded.contains_replacement_characters and b"\0" not in content:  # with NULs, it is not text at all
+        raise UnicodeError
+    return (decoded.unicode_markup or "").encode()
 
 
 def _unpacked(path: Path) -> bytes:
