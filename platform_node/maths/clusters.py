@@ -81,13 +81,13 @@ def cluster_cells(
     key: bytes,
     covariance: Floats,
 ) -> Rounds[MeasuredCells]:
-    """Three sums, which spend `share`, and then the profiler's.
+    """Four sums, which spend `share`, and then the profiler's.
 
     `population` (records over all sites), `scatter` (their expected squared length) and the embedding's
     `covariance` must come from the manifest or earlier totals, and the first two be identical at every site.
     """
     dimensions = embedding.shape[1]
-    shares = [0.2 * share, 0.3 * share, 0.5 * share]
+    shares = [part * share for part in (0.15, 0.15, 0.2, 0.5)]
     noise = budget.noise(1.0, shares[-1])
     # More cells follow the data more closely, until noise blurs their centres.
     variances, axes = np.linalg.eigh(covariance)

@@ -86,7 +86,7 @@ def test_estimates_are_valid_and_probabilities_calibrated(model, calibration):
 
 
 def test_predict_sets_each_value_aside_and_agrees_with_estimate(model, calibration):
-    for record in [*SHOWN[:15], np.full(len(EVERY), np.nan)]:
+    for record in [*hidden(mixed(15, seed=4)), np.full(len(EVERY), np.nan)]:
         copies = np.where(np.eye(len(EVERY)), np.nan, record)
         expected = model.estimate(copies, calibration)[FEATURES.column_of, np.arange(FEATURES.width)]
         np.testing.assert_allclose(
@@ -223,10 +223,17 @@ def test_gaps_and_held_out_columns_match_the_textbook_formula():
     np.testing.assert_allclose(gaussian.fill(points)[gaps], expected[gaps], atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_small_table_is_scaled_well_enough_to_weigh_its_columns_alike(seed):
+    cells = factors(500, 10)
+    assert build(numbers(10, low=-10, high=10), cells, seed=seed).deviations == pytest.approx(1, abs=0.2)
+
+
 def test_a_thin_tail_beside_a_spike_counts_towards_the_scale():
     cells = 20 * np.maximum(factors(6000, 6) - 1.8, 0)
-    model = build(numbers(6, low=0, high=1000), cells)
-    assert np.median(model.deviations / cells.std(axis=0)) > 0.75
+    found = [build(numbers(6, low=0, high=1000), cells, seed=seed).deviations for seed in range(6)]
+    # Without its tail, a column has no spread at all. With it, noise and clipping leave the spread rough.
+    assert np.sqrt(np.mean(np.log(found / cells.std(axis=0)) ** 2)) < math.log(1.5)
 
 
 def test_a_range_too_loose_to_measure_is_named():

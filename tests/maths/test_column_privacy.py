@@ -81,7 +81,7 @@ def test_a_site_without_records_sends_zeros_of_the_same_shapes():
     after = replay(study, cells[:0], epsilon, totals)[1]
     moves(before, after)
     assert not any(part.values.any() for part in after)
-    assert len(after) <= 22
+    assert len(after) <= 24
 
 
 def test_sampled_and_split_sums_keep_their_sensitivity(monkeypatch):

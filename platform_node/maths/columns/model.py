@@ -46,7 +46,7 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     scaling = 0.1 if sampled > 500 * noise * math.sqrt(len(layout.columns)) else 0.18
     scale, spent = yield from measure(layout, cells, sampled, budget, scaling)
     coordinates = Coordinates(layout, scale)
-    clustering = 0.12 if sampled > 3000 * noise else 0.2
+    clustering = 0.12 if sampled > 3000 * noise else 0.3
     left = 0.995 - spent - clustering
     # Corrections are worth their share only once the covariance is well known.
     haze = covariance.blur(coordinates, sampled, budget, left)

@@ -26,7 +26,7 @@ class Scale:
 def measure(
     layout: Layout, cells: Floats, population: float, budget: Budget, share: float
 ) -> Rounds[tuple[Scale, float]]:
-    """The scale, and the share that it took: about `share`, and at most 2.2 times that."""
+    """The scale, and the share that it took: about `share`, and at most 2.5 times that."""
     low, high = (np.r_[end, layout.logarithms(end[layout.logs])] for end in (layout.low, layout.high))
     values: dict[int, Floats] = {}  # by entry, for numbers and ordinals, with gaps
     tallies: dict[int, Integers] = {}  # by column, for booleans and categories
@@ -49,8 +49,8 @@ def measure(
     # A boolean or category adds 1 to one tally. Any other column adds 1/2, and two terms within [-1, 1].
     sensitivity = math.sqrt(2.25 * len(values) + len(tallies))
     sums = np.concatenate([*moments, *tallies.values()], dtype=np.float64)
-    total = yield Sum("means and variances", sums, sensitivity, 0.7 * share)
-    noise = budget.noise(sensitivity, 0.7 * share)
+    total = yield Sum("means and variances", sums, sensitivity, 0.5 * share)
+    noise = budget.noise(sensitivity, 0.5 * share)
 
     def known(count: Floats | float, blur: float) -> Floats:
         """Only a population that stands out from the noise can show that a column is empty."""
@@ -81,36 +81,44 @@ def measure(
         scale.deviations[span] = np.sqrt(odds * (1 - odds))
         scale.errors[span] = noise / tally.sum()
 
-    # The relative error of each variance is large where the range is still many deviations wide.
-    doubts = noise / (2 * weight * variance)
-    rough = (doubts > 0.02) & (doubts < 0.9) & np.isin(entries, loose) & (scale.known[entries] > 0)
-    if rough.any():
-        yield from _refine(scale, values, np.array(entries)[rough], doubts[rough], budget, 0.3 * share)
-    return scale, spent + share * (1 if rough.any() else 0.7)
+    # A variance is doubtful where the range is still many deviations wide.
+    doubts, spent = np.zeros(len(low)), spent + 0.5 * share
+    doubts[entries] = half[entries] ** 2 * noise / (2 * weight)
+    for number, enough in enumerate((0.02, 0.06), 1):
+        rough = np.flatnonzero((doubts > enough * scale.deviations**2) & (scale.counts > 4 * noise))
+        if len(rough):
+            yield from _refine(number, scale, values, rough, doubts, budget, 0.4 * share)
+            spent += 0.4 * share
+    return scale, spent
 
 
 def _refine(
-    scale: Scale, values: dict[int, Floats], entries: Integers, doubts: Floats, budget: Budget, share: float
-) -> Rounds[None]:
-    """Measure these entries again in their own deviations, and weigh the two results by their noise."""
-    means, deviations, counts = scale.means[entries], scale.deviations[entries], scale.counts[entries]
-    # A record's terms are clipped together, which leaves room for any one value 6 deviations out.
-    sensitivity = math.sqrt(36**2 + 12 * len(entries))
+    number: int, scale: Scale, values: dict[int, Floats], entries: Integers, doubts: Floats,
+    budget: Budget, share: float,
+) -> Rounds[None]:  # fmt: skip
+    """Measure these entries again in their own deviations, and weigh old and new by their noise, in place."""
+    means, counts, variances = scale.means[entries], scale.counts[entries], scale.deviations[entries] ** 2
+    units = np.sqrt(variances + doubts[entries])  # a unit that is too small would clip most records
+    # A record's terms are clipped together. Room for a long tail may cost 3% of a variance in noise.
+    room = min(math.floor(0.03 * np.median(counts) / (budget.noise(1.0, share) + 1e-9)), 100)
+    sensitivity = math.sqrt(room**2 + 6 * len(entries))
     sums = np.zeros(2 * len(entries))
     for block in blocks(len(values[entries[0]]), len(entries)):
-        standard = (np.column_stack([values[at][block] for at in entries]) - means) / deviations
-        terms = np.nan_to_num(np.hstack([2 * standard, standard**2 - 1]))
+        standard = (np.column_stack([values[at][block] for at in entries]) - means) / units
+        terms = np.nan_to_num(np.hstack([standard, standard**2 - 1]))
         sums += (sensitivity / np.maximum(np.linalg.norm(terms, axis=1), sensitivity)) @ terms
-    total = yield Sum("means and variances, again", sums, sensitivity, share)
-    counts = np.maximum(counts, 1)
-    shift, excess = total.reshape(2, -1) / [2 * counts, counts]
+    total = yield Sum(f"means and variances, round {number + 1}", sums, sensitivity, share)
+    shift, excess = total.reshape(2, -1) / counts
     noise = budget.noise(sensitivity, share) / counts
-    before = scale.errors[entries] / deviations
-    shift *= before**2 / (before**2 + noise**2 / 4)
-    excess = (excess - shift**2) * doubts**2 / (doubts**2 + noise**2)
-    scale.means[entries] = means + deviations * np.clip(shift, -1, 1)
-    scale.errors[entries] *= noise / np.sqrt(4 * before**2 + noise**2)
-    scale.deviations[entries] *= np.sqrt(np.maximum(1 + excess, 0.25))
+
+    trust = 1 / (1 + (noise * units / scale.errors[entries]) ** 2)
+    shift = np.clip(trust * shift, -2, 2)
+    scale.means[entries] += units * shift
+    scale.errors[entries] *= np.sqrt(1 - trust)
+    trust = 1 / (1 + (noise * units**2 / doubts[entries]) ** 2)
+    doubts[entries] *= np.sqrt(1 - trust)
+    variances += trust * (units**2 * (1 + excess - shift**2) - variances)
+    scale.deviations[entries] = np.sqrt(np.maximum(variances, np.maximum(doubts[entries], units**2 / 16)))
 
 
 def _seen(values: Floats) -> Floats:
