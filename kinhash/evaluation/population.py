@@ -34,7 +34,7 @@ class Population:
         """How many values each column has."""
         if isinstance(self.cells, SparseCells):
             return np.bincount(self.cells.items, minlength=self.cells.width)
-        return np.count_nonzero(~np.isnan(self.cells), axis=0)
+        return np.asarray(np.count_nonzero(~np.isnan(self.cells), axis=0))
 
     @property
     def room(self) -> int:

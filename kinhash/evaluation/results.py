@@ -90,7 +90,7 @@ def gather(
     }
     if (overall.loc["answered"] < 1).any():
         notes = [*notes, "A cell that got no estimate was scored as the mean of the values at hand."]
-    scores, bands = _target_scores(cells, targets, sites[site])
+    scores, bands = _target_scores(cells, targets, pd.CategoricalIndex(sites[site], sites))
     if (np.minimum(scores["cases"], scores["cells"] - scores["cases"]) < _FEW).any():
         most = most_rounds(settings["share"])
         advice = f" More rounds, up to {most}, score more records." * (settings["rounds"] < most)
@@ -113,12 +113,12 @@ def _grouped(
 
 
 def _target_scores(
-    cells: pd.DataFrame, targets: dict[str, list[int]], site: pd.Index
+    cells: pd.DataFrame, targets: dict[str, list[int]], site: "pd.CategoricalIndex[Any]"
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     rows, bands = [], []
     for target, columns in targets.items():
         wanted = cells["column"].isin(columns).to_numpy()
-        for name, own in cells[wanted].groupby(pd.Categorical(site[wanted], site.unique()), observed=True):
+        for name, own in cells[wanted].groupby(site[wanted], observed=True):
             truth = own["value"].to_numpy()
             counts = len(own), int(truth.sum()), truth.mean()
             for arm in ARMS:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from kinhash.evaluation.hiding import Hidden
-from platform_node.maths.cells import Cells, Floats, Integers, SparseCells, spread
+from kinhash_protocol.packing import spread
+from platform_node.maths.cells import Cells, Floats, Integers, SparseCells
 from platform_node.maths.features import Features, scores
 
 _FEWEST_RECORDS = 30  # with fewer, a standard error is itself a guess

@@ -79,7 +79,7 @@ def contrasts_plot(traits: list[Trait], *, standardised: bool) -> Plot:
 def fit_plot(fit: "pd.Series[float]", chosen: int) -> Plot:
     top = max(math.ceil(float(fit.max()) * 10 + 0.5) / 10, 0.2)
     step = 0.05 if top < 0.3 else 0.1 if top < 0.7 else 0.2
-    last = max(fit.index)
+    last = int(max(fit.index))
 
     def across(k: int) -> float:
         return round(90 + 600 * (k - 1) / (last - 1), 1)

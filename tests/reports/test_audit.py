@@ -19,6 +19,7 @@ FORMULA = '=HYPERLINK("x"),\n@SUM(1)'
 def north(served):
     """The home of a site that has asked, answered, and resolved a reference."""
     served.site("north").similar("north-0001")
+    served.site("north").predict("north-0001", "age", method="model")
     matches = served.site("south").similar("south-0001", k=50)
     reference = matches[matches["site"] == "north"]["reference"].iloc[0]
     home = served.home("north").path
@@ -44,7 +45,7 @@ def test_everything_that_the_site_did_is_there_with_who_and_when_and_no_patient(
     entries = audit(north)
     done = {(entry["action"], entry["actor"]) for entry in entries}
     assert {("approve", "A. Steward"), ("sum", "node"), ("upload", "node"), ("answer", "south")} <= done
-    assert ("resolve", FORMULA) in done and "ask" in dict(done)
+    assert ("resolve", FORMULA) in done and {"ask", "predict"} <= dict(done).keys()
     sums = [entry["detail"] for entry in entries if entry["action"] == "sum"]
     assert sum(float(text.split()[-4].rstrip("%")) for text in sums) == pytest.approx(100, abs=0.5)
     times = [entry["at"] for entry in entries]

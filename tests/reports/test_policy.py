@@ -72,6 +72,6 @@ def test_declining_queries_and_a_policys_quota_survive_a_restart(network):
     assert network.site("north").similar("north-0001").attrs["missing_sites"] == ["south"]
     for site in ("south", "east"):
         network.stop(site), network.start(site)
-        network.stewards[site].call("status")  # it returns once the node is connected
+    eventually(lambda: all(node.call("status")["connected"] for node in network.stewards.values()))
     notes = " ".join(network.site("north").similar("north-0001").attrs["notes"])
     assert "south: it declines" in notes and "east: this site has used up its daily quota" in notes
