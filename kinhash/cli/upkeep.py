@@ -78,11 +78,14 @@ def restore_node(
         done = restore(Home.of("node", home), file, by or user_name())
     if as_json:
         return print_json(done)
-    _say_restored(f"Site {done['site']}", done, "answers, references, audit entries and steward's choices")
-    for study in done["repaired"]:
+    _say_restored(f"Site {done['site']}", done, "references, audit entries and counts towards quotas")
+    for study in done["rolled_back"]:
         say(f"The records of study {study} were damaged, and are back as they were in the backup.")
     for study in done["lost"]:
         say(f"A build of study {study} cannot go on, and counts as spent. Ask the operator to amend it.")
+    if not done["kept"]:
+        say("So is a later --no-queries or change to policy.toml: make it again before the node starts.")
+        say("A study approved since counts as spent. To take part again, ask the operator to amend it.")
     return say("Next: `kinhash node serve`, and `kinhash node refresh STUDY` for today's records.")
 
 

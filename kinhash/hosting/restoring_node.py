@@ -7,6 +7,7 @@ Invariants:
   home that is gone, come back at the next login: see `ledger.recover_approvals`.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +40,18 @@ def restore(home: Home, file: Path, by: str) -> dict[str, Any]:
             raise backup_file.damaged(file)
         if not (kept := job.is_up_to_date()):
             job.take_backup()
-        summary = job.finish(by, kept=kept) | {"site": theirs["site"], "repaired": [], "lost": []}
+        summary = job.finish(by, kept=kept) | {"site": theirs["site"], "rolled_back": [], "lost": []}
         for row in job.rows(schema.builds):
-            if row["standing"] not in LIVE or (kept and _is_whole(shelf, row)):
+            if row["standing"] not in LIVE:
                 continue
-            if not _bring_back(job, home, row):
+            _shelve(job.folder, home.path, row)
+            if _is_whole(shelf, row):
+                continue
+            if _roll_back(job, home, row):
+                summary["rolled_back"].append(row["study"])
+            else:
                 _lose(job, row)
                 summary["lost"].append(row["study"])
-            elif kept:
-                summary["repaired"].append(row["study"])
         if (policy := job.folder / backup_file.POLICY).exists() and not (home.path / policy.name).exists():
             backup_file.put_in_place(policy, home.path / policy.name)
         live = [row for row in job.rows(schema.builds) if row["standing"] in LIVE]
@@ -56,7 +60,7 @@ def restore(home: Home, file: Path, by: str) -> dict[str, Any]:
         return summary | {"studies": sorted({row["study"] for row in live})}
 
 
-def _is_whole(shelf: Shelf, row: Row) -> bool:
+def _is_whole(shelf: Shelf, row: Mapping[Any, Any]) -> bool:
     """True if the build has finished, and its arrays load."""
     if not row["index_name"]:
         return False
@@ -66,25 +70,32 @@ def _is_whole(shelf: Shelf, row: Row) -> bool:
         Index.from_arrays(row["index_name"], Records.from_arrays(records), index)
         if row["model_name"]:
             models.from_arrays(Manifest.read(row["manifest"], fingerprint).study, model)
-    except (OSError, EOFError, KeyError, ValueError):
+    except (RefusedError, KeyError, ValueError):
         return False
     return True
 
 
-def _bring_back(job: Restoring, home: Home, row: Row) -> bool:
-    """Take the build's records, model and index from the backup. False if it had not finished by then."""
+def _shelve(unpacked: Path, home: Path, row: Mapping[Any, Any]) -> None:
+    """Put in place those of the row's sets that the backup has. A set never changes, so this only repairs."""
+    build = Path("builds", row["fingerprint"].hex())
+    for name in filter(None, (row[column] for column in SHELVED)):
+        if (unpacked / build / name).is_dir():
+            (home / build / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+            for array in list((unpacked / build / name).iterdir()):
+                backup_file.put_in_place(array, home / build / name / array.name)
+            for folder in (build, build.parent):
+                backup_file.sync_folder(home / folder)
+
+
+def _roll_back(job: Restoring, home: Home, row: Row) -> bool:
+    """Undo the build's refreshes since the backup. False if it had not finished by then."""
     key = {"fingerprint": row["fingerprint"]}
     saved = job.backup.execute(schema.builds.select().filter_by(**key)).mappings().first()
     if not saved or not saved["index_name"]:
         return False
-    # The arrays are in place before the database names them.
-    build = Path("builds", row["fingerprint"].hex())
-    for name in filter(None, (saved[column] for column in SHELVED)):
-        for array in (job.folder / build / name).glob("*.npy"):
-            (home.path / build / name).mkdir(mode=0o700, parents=True, exist_ok=True)
-            backup_file.put_in_place(array, home.path / build / name / array.name)
-    for folder in (build, build.parent):
-        backup_file.sync_folder(home.path / folder)
+    _shelve(job.folder, home.path, saved)  # before the database names them
+    if not _is_whole(Shelf(home.path / "builds"), saved):
+        return False
     job.present.execute(schema.builds.update().filter_by(**key), {name: saved[name] for name in _RECORDS})
     return True
 

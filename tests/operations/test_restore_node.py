@@ -156,7 +156,7 @@ def test_a_later_no_to_queries_stands(network, file):
     network.approve("south", QUICK, fingerprint, answers_queries=False)
     network.stop("south")
     damage_arrays(network)
-    assert restore(network.home("south"), file, "tester")["repaired"] == ["fitness"]
+    assert restore(network.home("south"), file, "tester")["rolled_back"] == ["fitness"]
     restart(network)
     assert "south" in network.site("north").similar("north-0001").attrs["missing_sites"]
 
@@ -187,6 +187,17 @@ def test_damaged_arrays_and_a_damaged_database_are_put_right(network, file):
     assert [aside.read_bytes() for aside in home.path.glob("node.damaged-*.db")] == [b"noise" * 1_000]
     restart(network)
     assert not network.site("south").similar("south-0001").attrs["missing_sites"]
+
+
+def test_a_change_to_an_array_that_still_loads_is_put_right(network, file):
+    network.build(QUICK)
+    home = network.home("south")
+    back_up(home, file)
+    network.stop("south")
+    array = max(home.path.glob("builds/*/*/*.npy"), key=lambda path: path.stat().st_size)
+    array.write_bytes((sound := array.read_bytes())[:-4] + b"rot!")
+    assert restore(home, file, "tester")["kept"]
+    assert array.read_bytes() == sound
 
 
 def test_a_restore_that_stops_halfway_changes_nothing_and_can_be_repeated(network, file, monkeypatch):
