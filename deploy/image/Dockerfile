@@ -6,7 +6,8 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
+# protoc finds its plug-ins on the PATH.
+ENV PATH=$PATH:/opt/build/bin PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
 COPY deploy/image/requirements.txt deploy/image/build-requirements.txt /pins/
 RUN python3 -m venv /opt/build \
  && /opt/build/bin/pip install --require-hashes -r /pins/build-requirements.txt \
@@ -14,7 +15,8 @@ RUN python3 -m venv /opt/build \
  && /opt/build/bin/pip --python /opt/kinhash/bin/python install --require-hashes -r /pins/requirements.txt
 COPY . /source
 RUN /opt/build/bin/pip wheel --no-deps --no-build-isolation --no-index --wheel-dir /wheel /source \
- && /opt/build/bin/pip --python /opt/kinhash/bin/python install --no-index /wheel/*.whl
+ && /opt/build/bin/pip --python /opt/kinhash/bin/python install --quiet --no-index /wheel/*.whl \
+ && /opt/kinhash/bin/python -I -c "import kinhash.hosting.node, kinhash.hosting.coordinator"
 
 FROM ${BASE} AS runtime
 COPY --from=build /opt/kinhash /opt/kinhash
