@@ -39,6 +39,9 @@ def check_join(state: State, request: JoinRequest) -> Site:
     signing.verify(request.member, request.signature, signing.join_context(request.secret, request.member))
     if site.standing == "revoked":
         raise RefusedError("This invite was revoked. Ask the coordinator's operator for a new one.")
+    # Whoever stole a node's home would otherwise be back in as soon as the site joined again.
+    if request.member.signing_key in state.revoked_keys:
+        raise RefusedError("This node's keys were revoked. Join with new ones, as from an empty --home.")
     # The same node may ask twice: it can crash before it hears the reply.
     if site.standing == "joined" and site.member != _plain(request.member):
         raise RefusedError(
@@ -63,6 +66,8 @@ def revoke(state: State, change: Change, site: str, by: str) -> None:
     if site not in state.sites:
         raise NotFoundError(f"There is no site {site!r}. `kinhash coordinator status` shows the sites.")
     change.update(schema.sites, {"name": site}, standing="revoked")
+    if member := state.member(site):
+        change.put(schema.revoked_keys, signing_key=member.signing_key)
     for build in state.builds.values():
         studies.remove_member(change, build, site)
     change.log(by, "revoke", detail=site)

@@ -24,6 +24,9 @@ sites = Table(
     Column("software", Text),
 )
 
+# The signing keys of revoked nodes, which no later invite lets back in.
+revoked_keys = Table("revoked_keys", metadata, Column("signing_key", LargeBinary, primary_key=True))
+
 studies = Table(
     "studies",
     metadata,

@@ -20,7 +20,7 @@ from coordinator.throttle import Throttle, network_of
 from coordinator.traffic import Traffic
 from coordinator.uploads import Uploads
 from kinhash_protocol import limits, signing
-from kinhash_protocol.decoding import decode
+from kinhash_protocol.decoding import decode, printable
 from kinhash_protocol.errors import RefusedError, UnavailableError, describe_fault
 from kinhash_protocol.exchange import Exchange
 from kinhash_protocol.v1 import service_pb2, study_pb2
@@ -33,6 +33,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _Message = TypeVar("_Message", bound=Message)
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["CoordinatorService"].full_name
 _BROKEN = (grpc.aio.BaseError, grpc.aio.InternalError)
+# gRPC logs a traceback when a node goes before it has been told that its stream ended. That is no fault.
+logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: "ExecuteBatchError" not in str(record.msg))
 
 
 class Service:
@@ -78,7 +80,7 @@ class Service:
 
         site = hello.site
         exchange = Exchange(partial(self._serve, site), _log_fault)
-        stream = Stream(exchange, _plain(hello.software, 40), version)
+        stream = Stream(exchange, printable(hello.software, 40), version)
         self._presence.arrive(site, stream)
         log.debug("%s is online", site)
         try:
@@ -197,7 +199,9 @@ class Service:
         registry = self._registry
         stages = {entry.fingerprint: entry.stage for entry in sync.progress[:1_000]}
         if stream := self._presence.streams.get(site):
-            stream.stages = {key: _plain(stages[key], 300) for key in stages.keys() & registry.state.builds}
+            stream.stages = {
+                key: printable(stages[key], 300) for key in stages.keys() & registry.state.builds
+            }
             self._presence.heard(site, stream)
         await registry.changed.until(lambda: registry.version != sync.version, limits.HEARTBEAT_SECONDS)
         standing = study_pb2.Standing(version=registry.version)
@@ -230,8 +234,3 @@ async def _from_stranger(kind: type[_Message], context: Context) -> _Message:
 
 def _log_fault(error: Exception) -> None:
     log.error("%s", describe_fault(error))
-
-
-def _plain(text: str, most: int) -> str:
-    """A node's words are shown to the operator and stored, so they are short and printable."""
-    return "".join(filter(str.isprintable, text[:most]))

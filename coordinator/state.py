@@ -62,6 +62,7 @@ class State:
     studies: dict[str, StudyEntry] = field(default_factory=dict)
     builds: dict[bytes, Build] = field(default_factory=dict)  # proposed or serving
     ended: frozenset[bytes] = frozenset()
+    revoked_keys: frozenset[bytes] = frozenset()
 
     def member(self, site: str) -> Member | None:
         known = self.sites.get(site)

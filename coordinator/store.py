@@ -87,6 +87,7 @@ class Store:
                 if phase != PHASE_ENDED
             },
             ended=frozenset(fingerprint for fingerprint, phase, _ in phases if phase == PHASE_ENDED),
+            revoked_keys=frozenset(row["signing_key"] for row in self.rows(schema.revoked_keys)),
         )
 
     def _build(self, fingerprint: bytes, phase: int, since: str, before: Build | None) -> Build:

@@ -5,8 +5,9 @@ a cut link, the same loop simply goes on.
 """
 
 import asyncio
+import json
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,13 +66,15 @@ class Ready:
 
 
 class Build:
-    def __init__(self, site: Site, row: dict[str, Any]) -> None:
-        self._site = site
+    def __init__(self, site: Site, row: dict[str, Any], serving: Callable[[str], "Build | None"]) -> None:
+        """`serving` finds the build that serves a study, which this one may be about to replace."""
+        self._site, self._serving = site, serving
         self.row = row
         self.fingerprint: bytes = row["fingerprint"]
         self.manifest = Manifest.read(row["manifest"], self.fingerprint)
         self.study = self.manifest.study
         self.state: BuildState | None = None  # as the coordinator last gave it
+        self.left: set[str] = set(json.loads(row["sites_left"] or "[]"))  # members that are out for good
         self.stage = ""
         self.problem: str | None = None
         self.refresh_failed = False
@@ -95,6 +98,14 @@ class Build:
             change.update_build(self.fingerprint, **values)
             change.log(actor, action, self.study.name, detail)
         self.row |= values
+
+    def note_left(self, sites: Iterable[str]) -> None:
+        """A coordinator that forgets a revocation, as after a restore, cannot bring the site back."""
+        self.left |= self.manifest.members.keys() & set(sites) - {self._site.name}
+        if self.left and (text := json.dumps(sorted(self.left))) != self.row["sites_left"]:
+            with self._site.store.change() as change:
+                change.update_build(self.fingerprint, sites_left=text)
+            self.row["sites_left"] = text
 
     async def pursue(self, *, approve_only: bool) -> None:
         site, pause = self._site, 0.0
@@ -143,7 +154,7 @@ class Build:
             return None
         if self.ready:
             return self._upload
-        return None if self.state.unapproved or self.state.left else self._build
+        return None if self.state.unapproved or self.left else self._build
 
     async def _send_approval(self) -> None:
         approval = Approval(fingerprint=self.fingerprint, study=self.study.name, epsilon=self.study.epsilon)
@@ -156,10 +167,12 @@ class Build:
         site = self._site
         # The policy may have changed since the approval.
         check_policy(site.policy.current(), site.store, self.manifest)
-        conference = Conference(site.identity, self.manifest, site.store, site.journal, site.link)
+        conference = Conference(
+            site.identity, self.manifest, self.row["secret"], site.store, site.journal, site.link
+        )
         if not self.row["keys"]:
             self._report("agreeing on keys")
-            keys = await conference.agree_keys(self.row["secret"])
+            keys = await conference.agree_keys()
             self.record(
                 "node", "agree keys", f"with {', '.join(self.manifest.members)}", keys=keys.to_bytes()
             )
@@ -174,7 +187,10 @@ class Build:
                     names["model_name"] = await self._put(model.arrays)
                 self._report("hashing")
                 shared = Shared.of(self.study, keys.hashing_key, model)
-                names["index_name"] = await self._put(lambda: index_arrays(shared, records, None))
+                # Grouping the same values again would let an asker compare two groupings.
+                old = serving.ready if (serving := self._serving(self.study.name)) else None
+                before = (old.shared, old.index) if old else None
+                names["index_name"] = await self._put(lambda: index_arrays(shared, records, before))
                 built = names | {"standing": "built", "built_at": timestamp(), "secret": None}
                 ready = await asyncio.to_thread(self._load, self.row | built)
                 self.record("node", "build", show_fingerprint(self.fingerprint), **built)

@@ -67,7 +67,10 @@ async def fetch(link: Link, fingerprint: bytes, step: str, sender: str) -> bytes
         while True:
             asked_at = time.monotonic()
             try:
-                if (part := (await link.call(call)).part).parts:
+                part = (await link.call(call)).part
+                if len(part.content) > limits.PART_BYTES:
+                    raise RefusedError(f"A part of a message from site {sender} is too large.")
+                if part.parts:
                     return part
             except UnavailableError:
                 pass

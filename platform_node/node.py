@@ -52,7 +52,9 @@ class Node:
         self.answers = Answers(store, identity.site, subkey(secret, "references"))
         self._approve_only = approve_only
         self._answerer = Answerer(self.site, self.answers, settings.get("contact", ""))
-        self.queries = Queries(self.site, self.studies, Asker(self.site, self.studies.builds, self._answerer.own_records))
+        self.queries = Queries(
+            self.site, self.studies, Asker(self.site, self.studies.builds, self._answerer.own_records)
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -110,13 +112,12 @@ class Node:
         fingerprint: str,
         arrays: Arrays,
         origin: dict[str, Any],
-        answers_queries: bool,
+        answers_queries: bool | None,
         by: str,
     ) -> dict[str, Any]:
         """`origin` has the `source`, `mapping` and `data_at` of the records in `arrays`."""
         manifest = await self.studies.manifest(study, fingerprint)
-        facts = origin | {"answers_queries": answers_queries}
-        build = await self.studies.approve(manifest, Records.from_arrays(arrays), facts, by)
+        build = await self.studies.approve(manifest, Records.from_arrays(arrays), origin, answers_queries, by)
         await self.site.changed.until(
             lambda: build.state and self.site.name not in build.state.unapproved, 3 * NEWS_SECONDS
         )

@@ -36,22 +36,28 @@ class Conference:
     """One site's side of one build."""
 
     def __init__(
-        self, identity: Identity, manifest: Manifest, store: Store, journal: Journal, link: Link
+        self,
+        identity: Identity,
+        manifest: Manifest,
+        secret: bytes,
+        store: Store,
+        journal: Journal,
+        link: Link,
     ) -> None:
-        self._identity, self._manifest = identity, manifest
+        self._identity, self._manifest, self._secret = identity, manifest, secret
         self._store, self._journal, self._link = store, journal, link
         self._fingerprint = manifest.fingerprint
         self._others = [site for site in manifest.members if site != identity.site]
         self._adder = next(iter(manifest.members))
         self.budget = Budget(manifest.study.epsilon, len(manifest.members))
 
-    async def agree_keys(self, secret: bytes) -> BuildKeys:
+    async def agree_keys(self) -> BuildKeys:
         if self._others and not self._journal.read(self._fingerprint, "offer", self._others[0]):
             with self._store.change() as change:
                 for site in self._others:
-                    offer = make_offer(self._identity, self._manifest, secret, site)
+                    offer = make_offer(self._identity, self._manifest, self._secret, site)
                     self._journal.write(change, self._fingerprint, "offer", site, offer)
-        return agree(self._identity, self._manifest, secret, await self._gather("offer"))
+        return agree(self._identity, self._manifest, self._secret, await self._gather("offer"))
 
     async def run(self, rounds: Rounds[_Result], keys: BuildKeys, report: Callable[[str], None]) -> _Result:
         ledger, history, number = Ledger(), b"", 0
@@ -90,7 +96,13 @@ class Conference:
         if sealed := self._journal.read(self._fingerprint, step, self._adder):
             return sealed
         words = await asyncio.to_thread(
-            private_sum.contribute, part, self.budget, self._identity.site, keys.mask_keys, topic.hex()
+            private_sum.contribute,
+            part,
+            self.budget,
+            self._identity.site,
+            keys.mask_keys,
+            topic.hex(),
+            self._secret,
         )
         sealed = keys.seal(Purpose.SUM, self._adder, topic, pack(WORD, words))
         with self._store.change() as change:

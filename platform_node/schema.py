@@ -24,6 +24,7 @@ builds = Table(
     Column("approved_at", Text, nullable=False),
     Column("approved_by", Text, nullable=False),
     Column("answers_queries", Boolean, nullable=False),
+    Column("sites_left", Text),  # JSON; only ever added to
     Column("manifest", LargeBinary),
     Column("source", Text),
     Column("mapping", Text),

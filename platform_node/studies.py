@@ -40,7 +40,9 @@ class Studies:
     def __init__(self, site: Site, *, approve_only: bool) -> None:
         self._site, self._approve_only = site, approve_only
         rows = site.store.builds()
-        self.builds = {row["fingerprint"]: Build(site, row) for row in rows if row["standing"] in LIVE}
+        self.builds = {
+            row["fingerprint"]: Build(site, row, self._serving) for row in rows if row["standing"] in LIVE
+        }
         self.offers: dict[bytes, Manifest] = {}
         self.refused_offers: dict[bytes, str] = {}
         self.in_step = False  # whether the coordinator has been heard since the start
@@ -109,21 +111,29 @@ class Studies:
             f"This node is offered no study {study!r}; `kinhash node status` lists them.{refused}"
         )
 
-    async def approve(self, manifest: Manifest, records: Records, facts: dict[str, Any], by: str) -> Build:
-        site, fingerprint = self._site, manifest.fingerprint
-        queries = "answers" if facts["answers_queries"] else "declines"
-        detail = f"{show_fingerprint(fingerprint)}, {len(records):,} records, {queries} routed queries"
+    async def approve(
+        self, manifest: Manifest, records: Records, facts: dict[str, Any], asked: bool | None, by: str
+    ) -> Build:
+        """`asked` says whether to answer routed queries; None keeps the steward's last choice."""
+        site, fingerprint, name = self._site, manifest.fingerprint, manifest.study.name
         async with self._approving:
-            if build := self.builds.get(fingerprint):
+            build = self.builds.get(fingerprint)
+            answers = self._last_choice(name, build) if asked is None else asked
+            if asked is False:  # a no holds at once, for every build, even if the rest should fail
+                self._decline_queries(name, by)
+            queries = "answers" if answers else "declines"
+            detail = f"{show_fingerprint(fingerprint)}, {len(records):,} records, {queries} routed queries"
+            if build:
                 # Approving again changes the source or the answer to routed queries, and spends nothing.
-                build.record(by, "approve", detail, answers_queries=facts["answers_queries"])
                 await build.refresh(records, facts, by, allow_shorter=not build.ready)
+                build.record(by, "approve", detail, answers_queries=answers)
                 return build
             check_policy(site.policy.current(), site.store, manifest)
             site.shelf.make_room(fingerprint)
             row = facts | {
                 "fingerprint": fingerprint,
-                "study": manifest.study.name,
+                "study": name,
+                "answers_queries": answers,
                 "manifest": manifest.content,
                 "standing": "approved",
                 "epsilon": manifest.study.epsilon,
@@ -136,14 +146,18 @@ class Studies:
                 row["records_name"] = await asyncio.to_thread(site.shelf.put, fingerprint, records.arrays())
                 with site.store.change() as change:
                     change.execute(schema.builds.insert(), row)
-                    change.log(by, "approve", manifest.study.name, detail)
+                    change.log(by, "approve", name, detail)
             except Exception:
                 site.shelf.clear(fingerprint)  # no records stay without an approval
                 raise
-            build = self.builds[fingerprint] = Build(site, dict.fromkeys(schema.builds.c.keys()) | row)
+            build = self.builds[fingerprint] = Build(
+                site, dict.fromkeys(schema.builds.c.keys()) | row, self._serving
+            )
             build.state = pb.BuildState(phase=pb.PHASE_PROPOSED, unapproved=manifest.members)
             self.offers.pop(fingerprint, None)
             self._pursue(build)
+            for other in self.of(name):
+                other.note_left(other.manifest.members.keys() - manifest.members.keys())
             return build
 
     async def withdraw(self, study: str, by: str) -> bool:
@@ -158,6 +172,23 @@ class Studies:
         except UnavailableError:
             return False  # `_follow` tells it when the link is back
         return True
+
+    def _serving(self, study: str) -> Build | None:
+        return next((build for build in self.of(study) if build.row["standing"] == "serving"), None)
+
+    def _last_choice(self, study: str, build: Build | None) -> bool:
+        """Whether to answer routed queries. A build that has ended still shows what the steward wanted."""
+        if known := build or self._serving(study):
+            return bool(known.row["answers_queries"])
+        earlier = [row for row in self._site.store.builds() if row["study"] == study and row["manifest"]]
+        return bool(earlier[-1]["answers_queries"]) if earlier else True
+
+    def _decline_queries(self, study: str, by: str) -> None:
+        for build in self.of(study):
+            if build.row["answers_queries"]:
+                build.record(
+                    by, "decline queries", show_fingerprint(build.fingerprint), answers_queries=False
+                )
 
     def _progress(self) -> list[pb.Progress]:
         # A problem's text can name a path or a setting, so it stays at the site.
@@ -178,6 +209,8 @@ class Studies:
             build.state = states.get(build.fingerprint)
             if build.state and build.state.phase == pb.PHASE_ENDED:
                 self._drop(build, "coordinator", "end", "ended")
+            elif build.state:
+                build.note_left(build.state.left)
         for build in list(self.builds.values()):
             if build.row["standing"] == "built" and build.state and build.state.phase == pb.PHASE_SERVING:
                 self._serve(build)
@@ -222,6 +255,8 @@ class Studies:
         with site.store.change() as change:
             change.update_build(fingerprint, standing=standing, **_FORGOTTEN)
             site.journal.clear(change, fingerprint)
+            if standing == "withdrawn":  # the ids behind references go too
+                change.execute(schema.answers.update().filter_by(study=build.study.name).values(ids=None))
             change.log(actor, action, build.study.name, show_fingerprint(fingerprint))
         self._tasks.pop(fingerprint).cancel()
         del self.builds[fingerprint]

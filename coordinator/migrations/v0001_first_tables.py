@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.Column("last_seen", sa.Text),
         sa.Column("software", sa.Text),
     )
+    op.create_table("revoked_keys", sa.Column("signing_key", sa.LargeBinary, primary_key=True))
     op.create_table(
         "studies",
         sa.Column("name", sa.Text, primary_key=True),

@@ -7,6 +7,7 @@ Invariants:
 - A contribution alone is uniformly random. The masks cancel only in the sum over all members.
 """
 
+import hashlib
 import math
 import secrets
 from collections.abc import Generator, Iterable, Mapping
@@ -56,12 +57,17 @@ class Budget:
 
 
 def contribute(
-    part: Sum, budget: Budget, site: str, pair_keys: Mapping[str, bytes], round_name: str
+    part: Sum, budget: Budget, site: str, pair_keys: Mapping[str, bytes], round_name: str, secret: bytes = b""
 ) -> NDArray[np.uint64]:
-    """Add noise and masks. `pair_keys` has a key for each other member; `round_name` is never used twice."""
+    """Add noise and masks. `pair_keys` has a key for each other member; `round_name` names one round.
+
+    The noise follows from the site's own `secret` for the build, the round and the values. So a machine that
+    is rolled back to a snapshot sends the same words again, not the same masks over other noise.
+    """
     values = np.asarray(part.values, np.float64).ravel() / part.sensitivity
     if noise := budget.site_noise(1.0, part.share):
-        values += noise * Stream(secrets.token_bytes(32), "noise").normal(values.size)
+        label = f"noise/{round_name}/{hashlib.sha256(values.tobytes()).hexdigest()}"
+        values += noise * Stream(secret or secrets.token_bytes(32), label).normal(values.size)
     if not np.all(np.abs(values) < 2.0**62 / _STEPS / budget.sites):
         raise RefusedError(f"The sum of {part.label} does not fit the fixed-point range.")
     words = np.rint(values * _STEPS).astype(np.int64).view(np.uint64)

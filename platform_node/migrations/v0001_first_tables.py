@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.Column("approved_at", sa.Text, nullable=False),
         sa.Column("approved_by", sa.Text, nullable=False),
         sa.Column("answers_queries", sa.Boolean, nullable=False),
+        sa.Column("sites_left", sa.Text),
         sa.Column("manifest", sa.LargeBinary),
         sa.Column("source", sa.Text),
         sa.Column("mapping", sa.Text),

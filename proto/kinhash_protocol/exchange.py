@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from kinhash_protocol import limits
+from kinhash_protocol.decoding import printable
 from kinhash_protocol.errors import RefusedError, UnavailableError
 from kinhash_protocol.v1.service_pb2 import Call, Failure, Frame, Reply
 
@@ -70,7 +71,8 @@ class Exchange:
         finally:
             del self._awaited[number]
         if reply.HasField("failure"):
-            raise (UnavailableError if reply.failure.temporary else RefusedError)(reply.failure.message[:500])
+            kind = UnavailableError if reply.failure.temporary else RefusedError
+            raise kind(printable(reply.failure.message, 500))
         return reply
 
     def end(self) -> None:

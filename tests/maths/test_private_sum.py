@@ -74,6 +74,15 @@ def test_noise_is_fresh_each_time_and_leaves_the_sum_untouched():
     assert (first != second).mean() > 0.9 and not zeros.values.any()
 
 
+def test_with_a_secret_only_the_same_round_and_values_get_the_same_noise():
+    def noise(secret=b"k" * 32, round_name="0", first=0):
+        return contribute(part(np.r_[first, np.zeros(100)]), Budget(8.0, 1), "a", {}, round_name, secret)[1:]
+
+    assert (noise() == noise()).all()
+    for other in (noise(secret=b"j" * 32), noise(round_name="1"), noise(first=1)):
+        assert (noise() != other).mean() > 0.9
+
+
 def test_contributions_look_uniform_until_all_are_added():
     def sent(site, round_name="0"):
         keys = {other: "".join(sorted(site + other)).encode() for other in "abc" if other != site}
