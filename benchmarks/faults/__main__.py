@@ -47,11 +47,17 @@ def main() -> None:
     options = parser.parse_args()
     if not FAKETIME:
         print("No clock will be set wrong: install libfaketime for that.")
-    faults, lanes = draw(options.faults, options.seed), options.federations
+    faults = draw(options.faults, options.seed)
+    lanes = [faults[lane :: options.federations] for lane in range(options.federations)]
     folder, started = Path(tempfile.mkdtemp(prefix="kinhash-faults-")), time.monotonic()
-    with ThreadPoolExecutor(lanes) as pool:
-        done = pool.map(lambda lane: work_through(faults[lane::lanes], folder), range(lanes))
-        outcomes = [outcome for lane in done for outcome in lane]
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        try:
+            outcomes = [
+                each for done in pool.map(work_through, lanes, [folder] * len(lanes)) for each in done
+            ]
+        finally:
+            for lane in lanes:
+                lane.clear()  # so that Ctrl-C stops after the fault in hand, and the disks are unmounted
     if not outcomes:
         sys.exit("No fault passed its checks.")
     table = pd.DataFrame([vars(each.fault) | vars(each) for each in outcomes]).assign(all="all")

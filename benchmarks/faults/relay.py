@@ -21,7 +21,7 @@ class Relay:
         takes `pace` seconds, which limits the rate; 0 is no limit.
         """
         self.target: int | None = None  # the coordinator's port, while it runs
-        self.sent = 0  # bytes that the node has sent
+        self.sent = self.received = 0  # bytes, as the node sees them
         self._source = source
         self._delay, self._pace = delay, pace
         self._refusing = self._swallowing = False
@@ -94,6 +94,8 @@ class Relay:
             while chunk := source.recv(CHUNK_BYTES):
                 if from_node:
                     self.sent += len(chunk)
+                else:
+                    self.received += len(chunk)
                 time.sleep(self._pace)
                 in_flight.put((time.monotonic() + self._delay, chunk))
         in_flight.put((0.0, b""))

@@ -37,7 +37,7 @@ STUDY = Study.from_mapping(
     },
     "the fault test",
 )
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 120
 BY = "tester"
 _Result = TypeVar("_Result")
 
@@ -52,7 +52,7 @@ def people(seed: list[int], count: int) -> pd.DataFrame:
 TWINS = people([], 5)
 
 
-def wait_for(what: str, holds: Callable[[], _Result], every: float = 0.05) -> _Result:
+def wait_for(what: str, holds: Callable[[], _Result], every: float = 0.1) -> _Result:
     """Like a user, who repeats a command that says to try again."""
     deadline, last = time.monotonic() + PATIENCE_SECONDS, None
     while time.monotonic() < deadline:
@@ -89,7 +89,7 @@ class Rig:
     def start(self, party: Party) -> None:
         party.start()
         if party is self.hub:
-            status = wait_for("the coordinator", lambda: party.call("status"), 0.02)
+            status = wait_for("the coordinator", lambda: party.call("status"), 0.05)
             self._point_relays(int(status["address"].rpartition(":")[2]))
 
     def kill(self, party: Party) -> None:

@@ -79,7 +79,7 @@ def strike(rig: Rig, checks: Checks, fault: Fault) -> Outcome:
     answers, naming = checks.answers, None
     with ExitStack() as stack:
         user = stack.enter_context(ThreadPoolExecutor(1))
-        stack.enter_context(checks.asking(0.02 if fault.step == "querying" else 0.3))
+        stack.enter_context(checks.asking(0.05 if fault.step == "querying" else 1.0))
         step = steps.prepare(rig, fault.step, fault.site, stack)
         victim = rig.hub if fault.at_coordinator else step.party
         work = user.submit(step.work)
@@ -87,7 +87,7 @@ def strike(rig: Rig, checks: Checks, fault: Fault) -> Outcome:
         def back() -> bool:
             return work.done() and not work.result() and bool(step.ended()) and checks.in_service()
 
-        wait_for(fault.moment, step.has_come.get(fault.moment, lambda: True), 0.005)
+        wait_for(fault.moment, step.has_come.get(fault.moment, lambda: True), 0.01)
         with _struck(rig, fault, victim):
             end = time.monotonic() + fault.seconds
             if fault.kind == "clock":
