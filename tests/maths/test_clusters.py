@@ -8,7 +8,7 @@ import pytest
 
 from kinhash_protocol import limits
 from platform_node.maths.clusters import MeasuredCells, group
-from tests.maths.dense_data import MIXED, build, hidden, mixed, numbers
+from tests.maths.dense_data import MIXED, build, factors, hidden, mixed, numbers
 
 
 def cells_at(places, sizes, noise=0.0):
@@ -44,6 +44,16 @@ def test_every_k_gives_valid_clusters_of_at_least_min_group(count, epsilon):
         assert ((clusters.profiles >= cells.low) & (clusters.profiles <= cells.high)).all()
         assert clusters.profiles[:, 7:11].sum(axis=1) == pytest.approx(1)
         assert 0 <= clusters.explained <= (1 if k > 1 else 1e-9)
+
+
+def test_a_small_noisy_study_s_profiles_stay_near_its_members():
+    cells, errors = factors(900, 20), []
+    for seed in range(4):
+        model = build(numbers(20), cells, seed=seed)
+        clusters = group(model.cluster_cells, 5, 10)
+        members = clusters.assign(model.embed(cells))
+        errors.append(clusters.profiles - [cells[members == number].mean(axis=0) for number in range(5)])
+    assert np.std(errors) < 0.15  # the profiles' own sum has 0.2 of noise
 
 
 def test_a_small_group_joins_its_neighbour_and_noise_raises_the_bar():

@@ -1,10 +1,13 @@
 """Awkward studies through the public API: what reaches the user."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import kinhash
+from kinhash.reports.clusters import cluster_report
 from tests.kit import COLUMNS, make_people, make_study
 from tests.maths.dense_data import factors, hidden, number, numbers
 
@@ -50,6 +53,7 @@ def test_an_empty_column_gets_no_prediction_and_no_profile(awkward):
     north, tiny = (awkward[site].cluster(k=3) for site in ("north", "tiny"))
     pd.testing.assert_frame_equal(north.profiles, tiny.profiles)
     assert north.profiles.isna().any().pipe(lambda empty: list(empty.index[empty])) == list(NEVER)
+    assert "nan" not in re.findall(r"\w+", cluster_report(north).lower())
     assert tiny.members.isna().tolist() == [False, False, True, False, False]
 
 
@@ -66,3 +70,17 @@ def test_too_small_or_wide_for_its_epsilon_stays_sane_and_says_so(count, width, 
     own = table[: count // 2].drop(columns="id")
     ours, means = (np.linalg.norm(guess - truth[: count // 2]) for guess in (filled, own.fillna(own.mean())))
     assert ours < 1.1 * means
+
+
+def test_too_many_items_for_their_epsilon_stay_sane_and_say_so():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.repeat(range(80), 10), "value": random.integers(3, 6, 800)})
+    table["item"] = np.concatenate([random.permutation(400)[:10] for _ in range(80)])
+    items = {"item": "item", "value": "value", "names": list(range(400)), **number(0, 100)}
+    with kinhash.simulate(
+        {"name": "wide", "id": "id", "items": items}, {"a": table[:400], "b": table[400:]}
+    ) as sites:
+        filled = sites["a"].fill()
+        for result in (filled, sites["a"].predict("0", "7"), sites["a"].cluster()):
+            assert any("too few records" in note for note in result.attrs["notes"])
+    assert np.abs(filled.to_numpy() - 4).mean() < 1

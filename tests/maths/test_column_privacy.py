@@ -65,6 +65,15 @@ def test_one_record_stays_within_every_sensitivity(name, seed, gaps, extremes, p
     assert max(moves(before, replay(study, more, epsilon, totals)[1])) <= 1 + 1e-9
 
 
+def test_those_builds_ask_for_every_kind_of_sum():
+    labels = {part.label for name in BUILDS for part in built(name)[-1]}
+    assert {"means and variances, round 2", "means and variances, round 3"} <= labels
+    assert {label.partition(",")[0] for label in labels} == {
+        "records", "histograms", "means and variances", "covariance", "residuals along the first curves",
+        "residuals by bucket", "residuals along the second curves", "cluster cells", "cluster profiles",
+    }  # fmt: skip
+
+
 @pytest.mark.parametrize(("name", "gaps"), [("large", 0), ("large", 0.3), ("wide", 0.85)])
 def test_an_extreme_record_reaches_the_covariance_bound_exactly(name, gaps):
     study, cells, epsilon, totals, before = built(name)

@@ -15,6 +15,7 @@ DIMENSIONS = 64
 class Embedding:
     def __init__(self, coordinates: Coordinates, gaussian: Gaussian, projection: Floats) -> None:
         self.coordinates, self.projection = coordinates, projection
+        self._whole = gaussian
         self._used = np.flatnonzero(_weights(coordinates))
         # Columns of weight 0 are left out before gaps are filled, so they cannot show through.
         self._gaussian = Gaussian.of(
@@ -35,6 +36,13 @@ class Embedding:
     @property
     def covariance(self) -> Floats:
         return self.projection.T @ self._gaussian.covariance @ self.projection
+
+    def features_at(self, places: Floats) -> Floats:
+        """The features that the Gaussian expects at these places of the embedding."""
+        across = self.projection.T @ self._whole.covariance[self._used]
+        apart = places - self._gaussian.mean @ self.projection
+        points = self._whole.mean + apart @ np.linalg.pinv(self.covariance, hermitian=True) @ across
+        return self.coordinates.features(self.coordinates.standard(points))
 
     def of_cells(self, cells: Floats) -> Floats:
         embedded = np.empty((len(cells), self.projection.shape[1]), np.float32)

@@ -62,7 +62,7 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     embedding = Embedding.choose(coordinates, gaussian, key)
     found = yield from clusters.cluster_cells(
         embedding.of_cells(cells),
-        partial(profiles.describe, layout, scale, cells, budget, 0.3 * clustering),
+        partial(profiles.describe, embedding, scale, cells, budget, 0.3 * clustering),
         population=sampled,
         scatter=float(np.float32(np.trace(embedding.covariance))),
         budget=budget,

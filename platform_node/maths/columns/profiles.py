@@ -6,17 +6,20 @@ import numpy as np
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.clusters import Profiles
-from platform_node.maths.columns.layout import Layout, blocks
+from platform_node.maths.columns.embedding import Embedding
+from platform_node.maths.columns.layout import blocks
 from platform_node.maths.columns.scale import Scale
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
+_SUGGESTED = 0.015  # the squared error of what a cluster's centre suggests, in variances
 _COUNT = 0.5  # the size of a count in the sum, beside values in standard deviations
 
 
 def describe(
-    layout: Layout, scale: Scale, cells: Floats, budget: Budget, share: float,
-    members: Integers, sizes: Floats, _centres: Floats,
+    embedding: Embedding, scale: Scale, cells: Floats, budget: Budget, share: float,
+    members: Integers, sizes: Floats, centres: Floats,
 ) -> Rounds[Profiles]:  # fmt: skip
+    layout = embedding.coordinates.layout
     columns, width = len(layout.columns), layout.width
     means = scale.means[:width]
     units = np.sqrt(np.add.reduceat(scale.deviations[:width] ** 2, layout.starts[:-1]))[layout.column_of]
@@ -44,7 +47,10 @@ def describe(
     counts = usual + (total[:, width:] / _COUNT - usual) * room / (room + (noise / _COUNT) ** 2)
     # Where a count is lost in noise, its floor shrinks the mean towards the population's.
     counts = np.maximum(counts, noise + 0.01)[:, layout.column_of]
-    # Contrasts shrink by the noise in one of five clusters. Shrinking by a cell's own would be far too much.
-    trust = 0.5 / (0.5 + 5 * len(sizes) * (noise / counts.sum(axis=0)) ** 2)
-    means = np.where(scale.known[:width], means + trust * units * total[:, :width] / counts, np.nan)
+    # A profile leans on what its cell's centre suggests, as far as noise would last through merging a fifth
+    # of the cells.
+    trust = _SUGGESTED / (_SUGGESTED + (noise / counts) ** 2 / max(len(sizes) / 5, 1))
+    suggested = np.clip(embedding.features_at(centres), layout.low, layout.high)
+    measured = means + units * total[:, :width] / counts
+    means = np.where(scale.known[:width], suggested + trust * (measured - suggested), np.nan)
     return Profiles(means, counts, layout.low, layout.high, layout.category)

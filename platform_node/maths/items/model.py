@@ -75,7 +75,10 @@ class ItemModel:
                 "a larger epsilon would help."
             ]
         if self.influence < 0.5:
-            return ["Noise has shrunk the estimates for rare items towards the average of all items."]
+            return [
+                "Noise has shrunk the estimates for rare items towards the average of all items. Matches "
+                "and clusters follow only the broadest differences between records, so they are rough."
+            ]
         if self.depth < 5:
             return [
                 "Most items have very few records, so estimates are shrunk towards the average of all items."
@@ -138,9 +141,13 @@ class ItemModel:
     @cached_property
     def _description(self) -> tuple[Floats, Floats]:
         loadings = self.factors.loadings
-        return self.units.describe(
+        means, deviations = self.units.describe(
             loadings[:, 0], self.factors.variances + (loadings[:, 1:] ** 2).sum(axis=1)
         )
+        # A bell curve misses a far group, but people differ at least as much as their cells do.
+        cells = self.cluster_cells
+        between = np.average((cells.profiles - means) ** 2, axis=0, weights=cells.sizes)
+        return means, np.maximum(deviations, np.sqrt(between))
 
 
 def _projection(
