@@ -46,9 +46,9 @@ def made_up(rows: int, kinds: tuple[str, ...], width: int = COLUMNS) -> tuple[St
 
 
 def timed(work: Callable[..., object], *arguments: object, **options: object) -> np.ndarray:
-    """The best of three runs: seconds of CPU time over all threads, and of wall time."""
+    """The best of five runs: seconds of CPU time over all threads, and of wall time."""
     runs = []
-    for _ in range(3):
+    for _ in range(5):
         start = np.array([time.process_time(), time.perf_counter()])
         work(*arguments, **options)
         runs.append([time.process_time(), time.perf_counter()] - start)
@@ -76,7 +76,7 @@ def main(rows: int) -> None:
             compare(f"{name}, NA for gaps", study, path)
             path.write_bytes(clean.replace(b",", b";").replace(b".", b","))
             compare(f"{name}, decimal commas", study, path, sep=";", decimal=",")
-        study, table = made_up(rows // 10, KINDS["mixed"], 500)
+        study, table = made_up(rows // 20, KINDS["mixed"], 500)
         write_table(table, path)
         compare(f"mixed, {len(table):,} x 500", study, path)
         study, table = made_up(rows, KINDS["mixed"], 24)

@@ -116,7 +116,7 @@ def _all_plain(values: Values, rule: Rule) -> Floats | None:
 
 
 def _converted(numbers: Floats, rule: Rule) -> Floats:
-    special = np.flatnonzero(np.isin(numbers, rule.special_numbers)) if rule.special_numbers else []
+    special = np.flatnonzero(np.isin(numbers, rule.special_numbers))
     codes, places = np.unique(numbers[special], return_inverse=True)
     if (rule.factor, rule.offset) != (1, 0):
         with np.errstate(over="ignore"):

@@ -59,7 +59,7 @@ def order_of(field: Field, date_format: str | None, problems: list[Finding]) -> 
         unsure = given & (best != other)
         cause = f"{shown(written[unsure.argmax()])} could have the day or the month first"
         problems.append(field.finding(unsure[places], cause, _REMEDY))
-    return best[places]  # type: ignore[no-any-return]
+    return best[places]
 
 
 def _numbered(field: Field, numbers: Floats, problems: list[Finding]) -> Floats:

@@ -26,6 +26,8 @@ from platform_node.records.values import closest, find_column
 if TYPE_CHECKING:
     import pandas as pd
 
+_BATCH = 8  # columns that are turned into rows together: one cache line, and no second copy of the table
+
 
 def read_records(study: Study, data: "str | Path | pd.DataFrame", mapping: Path | None = None) -> Records:
     """A file, folder, database URL or DataFrame as records. One DataError lists every problem."""
@@ -49,7 +51,9 @@ def check_table(study: Study, site: SiteMap, table: Table) -> Report:
 def _request(study: Study, site: SiteMap) -> Request:
     names = _names(study, site)
     controls = [*site.where, *filter(None, [site.keep_latest_by])]
-    measures, numeric, textual = set(), set(), {*map(heading_key, [site.id or study.id, *controls])}
+    measures: set[str] = set()
+    numeric: set[str] = set()
+    textual = {*map(heading_key, [site.id or study.id, *controls])}
     for name in names:
         key, column = heading_key(site.heading(name)), study.items or study.columns[name]
         if column.type == "number" and not (study.items and name == study.items.item):
@@ -165,7 +169,7 @@ class _Reading:
         field = self._field(self.site.keep_latest_by) if self.site.keep_latest_by else None
         if field and text_key(field.heading) in self.events:
             return field.rows.astype(np.float64)  # REDCap exports events and instances in their order
-        return field and order_of(field, self.site.date_format, self.report.problems)
+        return order_of(field, self.site.date_format, self.report.problems) if field else None
 
     def _latest(self, slots: Integers, order: Floats) -> Mask:
         field = self._field(self.site.keep_latest_by or "")
@@ -215,21 +219,29 @@ class _Reading:
                 self._refuse_repeats(self.people, "")
                 if order is not None:
                     self._keep(self._latest(self.people, order))
-        columns = np.empty((len(self.study.columns), count))
-        for place, name in enumerate(self.study.columns):
-            cells = self._cast(name)
-            if cells is not None and len(cells) > count:
-                if self.events and order is not None:
-                    cells[~repeats.latest(self.people, np.where(np.isnan(cells), -np.inf, order))] = np.nan
-                columns[place] = self._merge(name, self.people, cells, count)
-            else:
-                columns[place, slice(None) if order is None else self.people] = (
-                    np.nan if cells is None else cells
-                )
-            field = None if cells is None else self._field(self.site.heading(name))
-            self._cover(name, field, count - np.count_nonzero(np.isnan(columns[place])))
-        self._warn_of_gaps(columns)
-        return np.ascontiguousarray(columns.T)
+        names = list(self.study.columns)
+        cells, batch = np.empty((count, len(names))), np.empty((_BATCH, count))
+        for start in range(0, len(names), _BATCH):
+            part = names[start : start + _BATCH]
+            for name, column in zip(part, batch, strict=False):
+                self._fill(column, name, order)
+            cells[:, start : start + _BATCH] = batch[: len(part)].T
+        self._warn_of_gaps(cells.T)
+        return cells
+
+    def _fill(self, column: Floats, name: str, order: Floats | None) -> None:
+        """Write each record's cell of one column."""
+        cells = self._cast(name)
+        if cells is None:
+            column[:] = np.nan
+        elif len(cells) > len(column):
+            if self.events and order is not None:
+                cells[~repeats.latest(self.people, np.where(np.isnan(cells), -np.inf, order))] = np.nan
+            column[:] = self._merge(name, self.people, cells, len(column))
+        else:
+            column[slice(None) if order is None else self.people] = cells
+        field = None if cells is None else self._field(self.site.heading(name))
+        self._cover(name, field, len(column) - np.count_nonzero(np.isnan(column)))
 
     def _cover(self, name: str, field: Field | None, observed: "int | np.integer") -> None:
         share = int(observed) / max(len(self.ids), 1)

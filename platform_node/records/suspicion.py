@@ -134,7 +134,7 @@ def _code_advice(codes: list[str], name: str) -> str:
 def _unit_advice(seen: Floats, rule: Rule, name: str) -> str:
     if (rule.factor, rule.offset) != (1, 0):
         return f"The unit is likely wrong: check the factor under {table_name(name)} in the mapping file."
-    low, high = rule.column.range or ()
+    low, high = rule.column.range or (-np.inf, np.inf)
     words = text_key(f"{name} {rule.column.label} {rule.column.unit}").replace("_", " ")
     for pattern, unit, factor, offset in _CONVERSIONS:
         converted = seen * factor + offset

@@ -103,7 +103,7 @@ def test_a_code_that_is_labelled_as_no_answer_is_never_silently_a_value(desk):
 
 
 def test_a_header_that_would_crash_the_spss_library_gets_a_message(desk):
-    pyreadstat.write_sav(CODED, path := desk.folder / "export.sav")
+    pyreadstat.write_sav(CODED, path := desk.folder / "export.sav", variable_value_labels=LABELS)
     content = bytearray(path.read_bytes())
     content[content.index(b"WEIGHT  ") + 13] = 21  # the next variable becomes text of an impossible width
     path.write_bytes(content)

@@ -69,6 +69,12 @@ def test_a_dataframe_is_refused_as_a_file_is(desk, ids, x, message):
     assert message in desk.problems(pd.DataFrame({"patient_id": ids, "x": x}), X)
 
 
+def test_every_cell_of_a_wide_table_keeps_its_place(desk):
+    frame = pd.DataFrame(np.arange(3 * 21).reshape(3, 21), ["a", "b", "c"]).add_prefix("x")
+    records = desk.check(frame.iloc[:, ::-1], study_of(**dict.fromkeys(frame))).checked()
+    np.testing.assert_array_equal(records.cells, frame)
+
+
 def test_row_numbers_are_not_ids(desk):
     assert "column patient_id: the export has no such column" in desk.problems(pd.DataFrame({"x": [1]}), X)
 

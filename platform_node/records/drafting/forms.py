@@ -9,7 +9,7 @@ from platform_node.records.drafting.personal import refuse_personal
 from platform_node.records.drafting.scales import in_order, levels_proposal
 from platform_node.records.sources.fhir import Json, nested_items, value_of
 from platform_node.records.sources.redcap import Entry, without_markup
-from platform_node.records.spelling import Notation, key_of, number_in, text_key
+from platform_node.records.spelling import Key, Notation, key_of, number_in, text_key
 
 _NO_RANGE = 'a number with no stated range: add it with type = "number" and range = [lowest, highest]'
 
@@ -27,7 +27,7 @@ def from_dictionary(entries: list[Entry], id_column: str | None) -> Draft:
         rule = re.fullmatch(r"""\[(\w+)\] *= *["']?(\w+)["']?""", entry.branching)
         if rule and rule[1] != entry.name and {entry.name, rule[1]} <= draft.columns.keys():
             other = draft.columns[rule[1]].settings
-            choices = (
+            choices: dict[Key, Any] = (
                 {0.0: False, 1.0: True}
                 if other["type"] == "boolean"
                 else {key_of(c): c for c in other.get("levels", ())}

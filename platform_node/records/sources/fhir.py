@@ -80,9 +80,8 @@ def parse(text: bytes) -> Json:
 
 def value_of(holder: Json) -> tuple[object, str, tuple[str, ...]]:
     """The value[x] of an observation, a component or an answer: the value, its label and its unit's names."""
-    kind, value = next(
-        ((key[5:], value) for key, value in holder.items() if key.startswith("value")), ("", None)
-    )
+    name = next((key for key in holder if key.startswith("value")), "")
+    kind, value = name.removeprefix("value"), holder.get(name)
     if kind == "CodeableConcept":
         coding = (value.get("coding") or [{}])[0]
         return (
@@ -143,7 +142,7 @@ class _Export:
             raise KeyError("resourceType")
 
     def _subject(self, resource: Json, file: str, line: int) -> str | None:
-        reference = (resource.get("subject") or {}).get("reference") or ""
+        reference: str = (resource.get("subject") or {}).get("reference") or ""
         *_, kind, own = ["", *reference.partition("/_history/")[0].split("/")]
         patient = self.addresses.get(reference) or (own if kind == "Patient" else "")
         if not patient and reference.startswith("urn:uuid:"):
