@@ -102,11 +102,9 @@ class Alone:
 
     def left_out(self, points: Floats) -> Floats:
         """For records that were fitted: each column from the others, as if the record had not been."""
-        return (
-            self._outer(self._left_out(self._inner(points)), points)
-            if len(self.used)
-            else np.zeros(points.shape)
-        )
+        if not len(self.used):
+            return np.zeros(points.shape)
+        return self._outer(self._left_out(self._inner(points)), points)
 
     def hold_out(self, point: Floats) -> Floats:
         """Each column of one record from its others. If those mark out a fitted record, it is left out."""
@@ -133,7 +131,8 @@ class Alone:
         residuals, pull = filled - expected, (filled - self.mean) @ self.precision
         whole = np.einsum("ij,ij->i", filled - self.mean, pull)[:, None]
         leverage = (1 + whole - np.add.reduceat(pull * residuals, self.starts[:-1], axis=1)) / self.depth
-        return filled - residuals / np.repeat(np.maximum(1 - leverage, 0.05), np.diff(self.starts), axis=1)
+        residuals /= np.repeat(np.maximum(1 - leverage, 0.05), np.diff(self.starts), axis=1)
+        return np.asarray(filled - residuals)
 
     def _inner(self, points: Floats) -> Floats:
         return np.clip((points[:, self.used] - self.centres) / self.units, -CLIP, CLIP)

@@ -64,7 +64,9 @@ def calibrate(
     slopes = np.clip((room * common + information * xy) / (room + information * xx), 0, 1.1)
     # Estimates that vary more than what they estimate are noise.
     slopes = np.where(sound | (counts == 0), slopes, np.minimum(slopes, np.sqrt(yy / (xx + 1e-30))))
-    blend = _blend(y - slopes * x, alone - mean(alone) - slopes * x, seen & alone.any(axis=0), yy)
+    layout = coordinates.layout
+    whole = np.add.reduceat(yy, layout.starts[:-1])[layout.column_of]  # a level that is absent here has none
+    blend = _blend(y - slopes * x, alone - mean(alone) - slopes * x, seen & alone.any(axis=0), whole)
     offsets, slopes = (1 - blend) * (1 - slopes) * centre, (1 - blend) * slopes
     blended = expected * slopes + alone * blend
 
@@ -89,7 +91,7 @@ def calibrate(
         reach[:, at] = np.maximum(np.quantile(own, [0.05, 0.95], method="weibull") * [-1, 1], 0)
     below, above = reach + (_NORMAL - reach) / (1 + (counts / (2 * _PRIOR_RECORDS)) ** 2)
 
-    logs = coordinates.layout.logs
+    logs = layout.logs
     units, known = coordinates.units[logs], seen[:, logs]
     doubt = ((counts * mean(errors**2) + gaussian_doubt / (counts + 1)) / (counts + 1))[logs] * units**2
     truths, medians = (
@@ -99,15 +101,11 @@ def calibrate(
     smear = trust * truths / (medians + 1e-300) + (1 - trust) * np.exp(np.minimum(doubt, 4) / 2)
 
     # Where the build cannot vouch for a probability, a site's few values are joined by one at even odds.
-    layout = coordinates.layout
     kept = 1 - (layout.is_probability & ~coordinates.measured) / (counts + 1)
-    even = (
-        1 / np.maximum(np.diff(layout.starts), 2)[layout.column_of] - coordinates.centres
-    ) / coordinates.units
+    even = 1 / np.maximum(np.diff(layout.starts), 2)[layout.column_of]
+    offsets = kept * offsets + (1 - kept) * (even - coordinates.centres) / coordinates.units
     blank = np.flatnonzero(~coordinates.known & (counts == 0))
-    return Calibration(
-        kept * slopes, kept * blend, kept * offsets + (1 - kept) * even, below, above, smear, blank
-    )
+    return Calibration(kept * slopes, kept * blend, offsets, below, above, smear, blank)
 
 
 def _blend(errors: Floats, changes: Floats, seen: NDArray[np.bool_], variances: Floats) -> Floats:
@@ -120,4 +118,4 @@ def _blend(errors: Floats, changes: Floats, seen: NDArray[np.bool_], variances: 
     blend: Floats = np.clip((cross + common * chance) / (size + chance + 1e-30), 0, 1)
     # A gain within chance is not worth doubling the work of every estimate.
     gain, before = (votes @ part for part in (blend * (2 * cross - blend * size), (errors**2).sum(axis=0)))
-    return blend * (gain > 0.003 * before)
+    return blend if gain > 0.003 * before else np.zeros(len(blend))

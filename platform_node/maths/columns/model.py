@@ -118,7 +118,8 @@ class ColumnModel:
         actual, (expected, spreads) = at.standard(points[rows]), self._hold_out(at.encode(cells[rows]))
         alone = Alone.none()
         if blurred or differs(at.layout.column_of, actual, expected):
-            alone = Alone.fit(at, self.gaussian, points, rows[:: len(rows) // 500 + 1])
+            judges = min(500, max(int(_CALIBRATION_WORK / work) // 4, 25))
+            alone = Alone.fit(at, self.gaussian, points, _spaced(len(points), judges))
         doubt = at.per_feature(1 / np.diag(self.gaussian.precision))
         found = calibrate(
             at, doubt, self.blur, actual, expected, spreads, at.standard(alone.left_out(points[rows]))
