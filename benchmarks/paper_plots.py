@@ -60,9 +60,10 @@ def _grid(result: dict) -> Figure:
         "error_covered": f"{measure}, covered cells",
         "coverage": "Coverage",
         "sim_size": "Mean size of the Sim set",
+        "recall": "Recall of the 10 nearest",
     }
-    figure = Figure((10, 3.2), layout="constrained")
-    panels = figure.subplots(1, 4)
+    figure = Figure((10, 5.6), layout="constrained")
+    panels = list(figure.subplot_mosaic("aaabbb;ccddee").values())
     panels[1].sharey(panels[0])
     for panel, (column, title) in zip(panels, titles.items(), strict=True):
         for place, (count, own) in enumerate(table.groupby("bits")):

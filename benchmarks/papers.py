@@ -35,13 +35,19 @@ class Paper:
     grid: tuple[int, ...]  # of both; the last is the paper's main setting
     normalise: bool
     shares: tuple[float, ...]  # of the people or the items, beside the whole
-    asked: int = 300
-    scored: int = 6_000
-    draws: int = 5  # of the planes
+    draws: int  # of the planes
+    asked: int = 300  # people, at most
+    scored: int = 6_000  # of their hidden cells, at most
 
 
-PPCP = Paper("PPCP", "RMSE", ("UPCC", "IPCC"), ("M", "N"), (3, 6, 9, 12, 15), True, (1 / 4, 1 / 2))
-PDFM = Paper("PDFM", "MAE", ("UCF", "ICF"), ("a", "b"), (2, 4, 6, 8, 10), False, (1 / 3, 2 / 3))
+PPCP = Paper(
+    "PPCP", "RMSE", ("UPCC", "IPCC"), ("M", "N"), (3, 6, 9, 12, 15),
+    normalise=True, shares=(1 / 4, 1 / 2), draws=5,
+)  # fmt: skip
+PDFM = Paper(
+    "PDFM", "MAE", ("UCF", "ICF"), ("a", "b"), (2, 4, 6, 8, 10),
+    normalise=False, shares=(1 / 3, 2 / 3), draws=50,
+)  # fmt: skip
 EXPERIMENTS: dict[str, tuple[Paper, Callable[[], tuple[Study, pd.DataFrame]]]] = {
     "movielens": (PPCP, datasets.movielens),
     "wsdream-sample": (PDFM, datasets.wsdream_sample),
