@@ -55,7 +55,7 @@ class Service:
         Given a unary call or a decoder, gRPC would wait for a stranger's message for ever, and parse it,
         before any of our limits applied. On the wire there is no difference.
         """
-        methods = {
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             "Join": grpc.stream_unary_rpc_method_handler(self._join, None, JoinResponse.SerializeToString),
             "Connect": grpc.stream_stream_rpc_method_handler(
                 self._connect, None, ConnectResponse.SerializeToString
@@ -134,7 +134,7 @@ class Service:
             signing.verify(member, signature, signing.login_context(hello.site, version, nonce))
         except RefusedError:
             raise refusal from None
-        approvals = await asyncio.to_thread(self._registry.store.approvals, hello.site)
+        approvals = self._registry.state.approvals.get(hello.site)  # so no login waits for the database
         await context.write(ConnectResponse(welcome=study_pb2.Welcome(approvals=approvals)))
         # 4. A revocation while we waited found no stream to cut.
         if self._registry.state.member(hello.site) != member:

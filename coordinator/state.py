@@ -7,7 +7,7 @@ from coordinator.merged import MergedTables
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
 from kinhash_protocol.manifest import Manifest
 from kinhash_protocol.v1.identity_pb2 import Member
-from kinhash_protocol.v1.study_pb2 import PHASE_PROPOSED, PHASE_SERVING
+from kinhash_protocol.v1.study_pb2 import PHASE_PROPOSED, PHASE_SERVING, Approval
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class State:
     studies: dict[str, StudyEntry] = field(default_factory=dict)
     builds: dict[bytes, Build] = field(default_factory=dict)  # proposed or serving
     ended: frozenset[bytes] = frozenset()
+    approvals: dict[str, list[Approval]] = field(default_factory=dict)  # by site, all that it ever gave
     revoked_keys: frozenset[bytes] = frozenset()
 
     def member(self, site: str) -> Member | None:

@@ -78,8 +78,9 @@ class Store:
         builds = schema.builds
         with self.engine.connect() as connection:
             phases = connection.execute(select(builds.c.fingerprint, builds.c.phase, builds.c.since)).all()
+        sites = {row["name"]: _site(**row) for row in self.rows(schema.sites)}
         return State(
-            sites={row["name"]: _site(**row) for row in self.rows(schema.sites)},
+            sites=sites,
             studies={row["name"]: StudyEntry(**row) for row in self.rows(schema.studies)},
             builds={
                 fingerprint: self._build(fingerprint, phase, since, before.builds.get(fingerprint))
@@ -87,6 +88,7 @@ class Store:
                 if phase != PHASE_ENDED
             },
             ended=frozenset(fingerprint for fingerprint, phase, _ in phases if phase == PHASE_ENDED),
+            approvals={site: self.approvals(site) for site in sites},
             revoked_keys=frozenset(row["signing_key"] for row in self.rows(schema.revoked_keys)),
         )
 

@@ -59,6 +59,7 @@ class Exchange:
         self._queued = asyncio.Event()
         self._ended = asyncio.Event()
         self._heard = False
+        self._unspoken = 0.0  # seconds since anything was sent
 
     async def call(self, call: Call) -> Reply:
         if self._ended.is_set():
@@ -127,6 +128,11 @@ class Exchange:
                     each for each in lane.take() if each.HasField("reply") or each.id in self._awaited
                 ]:
                     await write(frames)
+                    self._unspoken = 0.0
+            # A node that waits for parts on a slow link has nothing to say, and must not seem dead.
+            if self._unspoken > limits.HEARTBEAT_SECONDS:
+                await write([])
+                self._unspoken = 0.0
             if not self._others.frames and not self._parts.frames:
                 self._queued.clear()
 
@@ -166,6 +172,9 @@ class Exchange:
         while quiet < limits.SILENCE_SECONDS:
             await asyncio.sleep(0.5)
             quiet, self._heard = 0.0 if self._heard else quiet + 0.5, False
+            self._unspoken += 0.5
+            if self._unspoken > limits.HEARTBEAT_SECONDS:
+                self._queued.set()
 
 
 def _failure(message: str, *, temporary: bool) -> Reply:

@@ -235,11 +235,11 @@ def test_standings_from_the_coordinator(serving):
         serving.on_loop(node.studies._follow, each)
         serving.stewards["south"].call("status")
 
-    # The coordinator may end a build, and that would end the test too.
+    # The coordinator may end a build or drop a site, and that would end the test too.
     cases = [
         each
         for each in variants(standing, 80)
-        if all(build.phase != study_pb2.PHASE_ENDED for build in each.builds)
+        if all(build.phase != study_pb2.PHASE_ENDED and "north" not in build.left for build in each.builds)
     ]
     assert outcomes(follow, cases) == {"taken", "refused"}
     follow(standing)

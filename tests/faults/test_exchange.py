@@ -23,7 +23,7 @@ class Peer:
     """It takes a message only when the test reads one."""
 
     def __init__(self, serve):
-        self.faults = []
+        self.faults, self.calls = [], []
         self.exchange = Exchange(serve, self.faults.append)
         self._incoming, self._outgoing = asyncio.Queue(), asyncio.Queue()
         self.running = asyncio.create_task(self.exchange.run(self._incoming.get, self._write))
@@ -42,6 +42,7 @@ class Peer:
 
     async def is_called(self, *calls):
         tasks = [asyncio.create_task(self.exchange.call(call)) for call in calls]
+        self.calls += tasks
         for _ in range(3):
             await asyncio.sleep(0)
         return tasks
@@ -53,6 +54,7 @@ async def peer(serve=None):
     yield made
     made.exchange.end()
     await made.running
+    await asyncio.gather(*made.calls, return_exceptions=True)
 
 
 @on_a_loop
@@ -107,6 +109,13 @@ async def test_silence_ends_the_stream_and_fails_the_open_calls(monkeypatch):
         with pytest.raises(UnavailableError, match="cut"):
             await frozen.exchange.call(QUESTION)
         assert frozen.running.done()
+
+
+@on_a_loop
+async def test_a_side_with_nothing_to_say_sends_an_empty_message(monkeypatch):
+    monkeypatch.setattr(limits, "HEARTBEAT_SECONDS", 0)
+    async with peer() as other:
+        assert await asyncio.wait_for(other.read(), 30) == []
 
 
 @on_a_loop

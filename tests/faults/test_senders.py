@@ -2,7 +2,8 @@
 
 import asyncio
 import socket
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 
 import pytest
 from grpc import StatusCode
@@ -30,6 +31,11 @@ def built(tmp_path_factory):
         network.stop("rogue")
         (network.fingerprint,) = network.hub.registry.state.builds
         yield network
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_the_rogue(monkeypatch):
+    monkeypatch.setattr(limits, "REDIAL_SECONDS", 0)
 
 
 def others_are_served(network):
@@ -142,6 +148,16 @@ def test_a_malformed_upload_leaves_the_old_index_in_place(built):
 
     assert "not one (record id, index) pair" in built.on_loop(attempt).failure.message
     assert built.hub.registry.state.builds == before.builds and not built.hub._service.uploads._waiting
+
+
+def test_a_login_does_not_wait_for_the_database(built):
+    async def attempt():
+        async with logged_in(built, "rogue") as member:
+            return await member.call(Call(get_manifest=GetManifest(fingerprint=built.fingerprint)))
+
+    with closing(sqlite3.connect(built.operator.home.database)) as writer:  # as during a large upload
+        writer.execute("BEGIN EXCLUSIVE")
+        assert built.on_loop(attempt).manifest and others_are_served(built)
 
 
 def test_a_member_that_calls_and_never_reads_is_cut_off(built, monkeypatch):
