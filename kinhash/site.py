@@ -89,8 +89,8 @@ class Site:
 
     def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:
         result: dict[str, Any] = self._node.call(command, study=self.study, by=self._by, **arguments)
-        if missing := result["missing_sites"]:
-            warnings.warn(" ".join(result["notes"][: len(missing)]), stacklevel=3)
+        if cautions := result["notes"][: result["cautions"]]:
+            warnings.warn(" ".join(cautions), stacklevel=3)
         return result
 
 

@@ -14,6 +14,7 @@ from kinhash_protocol.errors import DataError
 from kinhash_protocol.study import Study
 from platform_node.records.reading import check_records
 from platform_node.records.report import Report
+from platform_node.records.sources.opening import find_mapping
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +37,7 @@ class Export:
                 # A file's own date shows when its export job has stopped running.
                 files = [path, *path.iterdir()] if path.is_dir() else [path]
                 source, changed = str(path), min(changed, max(file.stat().st_mtime for file in files))
-        named = str(mapping.absolute()) if mapping else None
+        named = str(report.mapping.absolute()) if report.mapping else None
         return cls(report, {"source": source, "mapping": named, "data_at": timestamp(changed)})
 
     def arguments(self) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def refresh(
             raise DataError(
                 f"Study {study} was approved with a DataFrame, so pass the new data to refresh it."
             )
-        named = mapping or (Path(build["mapping"]) if build["mapping"] else None)
+        named = mapping or find_mapping(data) or (Path(build["mapping"]) if build["mapping"] else None)
         export = Export.read(study_of(build), build["source"] if data is None else data, named)
         export.report.checked()
         exports[build["fingerprint"]] = export

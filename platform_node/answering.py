@@ -53,7 +53,7 @@ class Answerer:
             return pb.ABSENCE_DECLINED
         if not build.row["answers_queries"] or policy.objections_to_answering(build.study):
             return pb.ABSENCE_DECLINED
-        if build.state and asker in build.state.left:
+        if asker in build.left:
             return pb.ABSENCE_REFUSED
         if self._answers.used(build.study.name, asker) >= policy.quota(build.study):
             return pb.ABSENCE_OVER_QUOTA

@@ -120,7 +120,11 @@ class Asker:
         site, manifest = self._site, ready.manifest
         await site.link.reach()
         ask.query_id = query_id = secrets.token_bytes(16)
-        for member in manifest.members:
+        build = self._builds.get(manifest.fingerprint)
+        if not build:
+            raise UnavailableError("That build has ended.")
+        # The coordinator's word is not enough: one restored from a backup has forgotten who was revoked.
+        for member in manifest.members.keys() - build.left:
             ask.sealed[member] = ready.keys.seal(Purpose.QUERY, member, query_id, query)
         with site.store.change(durable=False) as change:
             what = pb.Kind.Name(ask.kind).removeprefix("KIND_").lower()
@@ -137,7 +141,7 @@ class Asker:
         # A member that the coordinator leaves out is named too, whatever the reason.
         findings, missing = {}, dict.fromkeys(manifest.members, "it has left the study")
         for outcome in result.outcomes:
-            if missing.pop(outcome.site, None) is None:
+            if outcome.site in build.left or missing.pop(outcome.site, None) is None:
                 continue
             if outcome.absence:
                 missing[outcome.site] = _REASONS.get(outcome.absence, "it gave no reason")

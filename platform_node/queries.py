@@ -105,7 +105,6 @@ class Queries:
         estimate = None
         if model and method != "neighbours":
             estimate = model.predict(record, np.array(wanted), ready.index.calibration)
-            notes += model.notes
         if not (replies and replies.result.outcomes):
             self._log(by, "predict", study)
         rows = prediction_rows(features, wanted, estimate, replies.means(features.width) if replies else None)
@@ -125,9 +124,7 @@ class Queries:
         arrays = await asyncio.to_thread(local.fill, ready, positions, rounded=rounded)
         self._log(by, "fill", study)
         notes = (
-            model.notes
-            if model
-            else ["Each gap has the mean of its Sim set at this site, if that has the column."]
+            [] if model else ["Each gap has the mean of its Sim set at this site, if that has the column."]
         )
         definition = ready.manifest.study.as_mapping()
         return {
@@ -144,7 +141,7 @@ class Queries:
         replies, smallest = None, ready.manifest.study.privacy.min_group
         if model := ready.shared.model:
             arrays = await asyncio.to_thread(local.cluster, ready, model, k, fit_by_k=fit_by_k)
-            notes = list(model.notes)
+            notes = []
         else:
             ready = await self._ready(study)
             _check_k(
@@ -177,7 +174,7 @@ class Queries:
 
         def stalled(build: Build) -> bool:
             state = build.state
-            return bool(build.problem or not state or state.unapproved or state.left or state.offline)
+            return bool(build.problem or not state or state.unapproved or build.left or state.offline)
 
         if not usable() and self._studies.of(study):
             await site.changed.until(usable, NEWS_SECONDS)
@@ -218,15 +215,18 @@ def _check_k(k: object, most: int) -> None:
 
 
 def _facts(ready: Ready, replies: Replies | None, notes: list[str]) -> dict[str, Any]:
-    """What goes with every result."""
+    """What goes with every result. `cautions` is how many of the first notes weaken the result itself."""
     missing = replies.missing if replies else {}
     days = (
         {site: printable(found.data_day, 10) for site, found in replies.findings.items()} if replies else {}
     )
+    cautions = [f"No answer from {site}: {why}." for site, why in missing.items()]
+    cautions += ready.shared.model.notes if ready.shared.model else []
     return {
         "study": ready.manifest.study.name,
         "missing_sites": list(missing),
-        "notes": [f"No answer from {site}: {why}." for site, why in missing.items()] + notes,
+        "notes": cautions + notes,
+        "cautions": len(cautions),
         "built_at": ready.built_at,
         "data_as_of": ready.data_at,
         "site_data_as_of": days,

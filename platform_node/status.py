@@ -12,10 +12,10 @@ def describe(build: Build) -> str:
         return f"stuck: {build.problem.rstrip('.')}"
     if build.row["standing"] == "serving":
         return "ready, but the last scheduled refresh failed" if build.refresh_failed else "ready"
+    if build.left:
+        return f"stopped, since {', '.join(sorted(build.left))} left; the operator must amend the study"
     if not state:
         return "approved, and waiting to hear from the coordinator"
-    if state.left:
-        return f"stopped, since {', '.join(state.left)} left; the operator must amend the study"
     if state.unapproved:
         return f"waiting for approval from {', '.join(state.unapproved)}"
     if state.offline:

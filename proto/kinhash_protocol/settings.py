@@ -61,9 +61,11 @@ def _hint(content: bytes, message: str) -> str:
     found = line[int(place[2]) - 1 :][:1] if place else ""
     if found and (not found.isascii() or found in "\r`"):
         return f". It has {found!a} there: use plain spaces, straight quotes and ordinary line ends."
-    return '. Text needs quotes, as in type = "number", and numbers take a decimal point.' * (
-        "value" in message
-    )
+    if "overwrite" in message:
+        return ". A key is given twice; one with a dot needs quotes."
+    if "value" in message:
+        return '. Text needs quotes, as in type = "number", and numbers take a decimal point.'
+    return ""
 
 
 def _plain(message: str) -> str:

@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
 
 import kinhash
 from coordinator import schema
+from coordinator.routing import Router
 from kinhash_protocol import audit_chain, limits
 from platform_node.node import Node
 from tests.kit import COLUMNS, eventually, make_people, make_study
@@ -243,3 +246,36 @@ def test_revoke_withdraw_and_close_delete_the_data_at_once(network):
     eventually(lambda: not holds_records(network, "north"))
     with pytest.raises(kinhash.NotFoundError):
         network.site("north").fill()
+
+
+def test_a_refresh_from_another_file_keeps_the_mapping_that_lay_beside_the_first(tmp_path):
+    people = make_people("north", 60, gaps=0)
+    for name in ("north.csv", "march.csv"):
+        people.assign(height=people["height"] - 100).to_csv(tmp_path / name, index=False)
+    study = make_study(columns={"age": COLUMNS["age"], "height": {"type": "number", "range": [0, 400]}})
+    (tmp_path / "north.map.toml").write_text("[columns.height]\nfactor = 2\n")
+    with kinhash.simulate(study, {"north": tmp_path / "north.csv"}) as federation:
+        federation["north"].refresh(tmp_path / "march.csv")
+        assert federation["north"].fill()["height"].tolist() == pytest.approx(2 * (people["height"] - 100))
+
+
+def test_a_query_that_an_amendment_overtakes_is_answered_from_the_new_build(network, monkeypatch):
+    network.build(PAIR)
+    route, held, released = Router.route, threading.Event(), threading.Event()
+
+    async def hold(self, state, asker, ask):
+        held.set()
+        await asyncio.to_thread(released.wait)
+        return await route(self, network.hub.registry.state, asker, ask)
+
+    monkeypatch.setattr(Router, "route", hold)
+    monkeypatch.setattr(limits, "QUERY_SECONDS", 60)
+    monkeypatch.setattr(limits, "REDIAL_SECONDS", 60)
+    with ThreadPoolExecutor() as pool:
+        matches = pool.submit(network.site("north").similar, "north-0001", 50)
+        held.wait()
+        try:
+            network.build(make_study(["north", "south", "east"]), command="amend_study")
+        finally:
+            released.set()
+        assert set(matches.result()["site"]) == {"north", "south", "east"}
