@@ -111,7 +111,8 @@ def _merge(study: Study, asker: str, ask: pb.Ask, answers: dict[str, pb.Answer],
             outcome.absence = pb.ABSENCE_REFUSED
         own = np.frombuffer(b"" if outcome.absence else answer.distances, DISTANCE)
         # The asker knows its own distances. Kept exact, they would be a ruler for those ranked between them.
-        distances.append((own // _RULING + 0.5) * _RULING if site == asker and not paper else own)
+        # They are never whole numbers afterwards, since a tie would show an exact distance too.
+        distances.append(np.rint(own / _RULING) * _RULING - 0.01 if site == asker and not paper else own)
     owners = np.repeat(np.arange(len(answers), dtype=np.uint8), list(map(len, distances)))
     everyone = np.concatenate(distances)
     # Ties are dealt out across sites, so that a site's name does not favour its records.

@@ -25,7 +25,7 @@ def test_the_askers_own_distances_are_no_ruler_for_another_sites():
 
     rulers = [np.arange(start, start + 49) for start in range(250, 450, 7)]
     views = [tuple(seen(distance, ruler) for ruler in rulers) for distance in range(300, 428)]
-    assert 10 <= len(set(views)) <= 14  # of 128 distances
+    assert len(set(views)) == 11  # of 128 distances
 
 
 def test_findings_that_would_overfill_the_result_are_named_and_left_out():
