@@ -5,6 +5,7 @@ python -m benchmarks.accuracy [PART ...] [--only TABLE] [--seeds N]
 
 import argparse
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -287,6 +288,7 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error(
             f"there is no folder {datasets.FOLDER}; set KINHASH_DATA to that of the public data sets"
         )
+    warnings.filterwarnings("ignore", ".*shrunk")  # the figures say how much
     missed = 0
     for part, name in product(options.parts or PARTS, options.only or tables):
         measure, own = PARTS[part]

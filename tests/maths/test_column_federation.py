@@ -11,6 +11,7 @@ from kinhash.reports.clusters import cluster_report
 from tests.kit import COLUMNS, make_people, make_study
 from tests.maths.dense_data import factors, hidden, number, numbers
 
+pytestmark = pytest.mark.filterwarnings("ignore:Next to no record")
 NEVER = {"never": number(0, 1000), "never_kind": {"type": "category", "levels": ["a", "b", "c"]}}
 
 
@@ -57,16 +58,22 @@ def test_an_empty_column_gets_no_prediction_and_no_profile(awkward):
     assert tiny.members.isna().tolist() == [False, False, True, False, False]
 
 
+def filled_with_a_warning(site, column):
+    """`predict` and `cluster` must say the same."""
+    for ask in (lambda: site.predict("0", column), site.cluster, site.fill):
+        with pytest.warns(UserWarning, match="too few records"):
+            result = ask()
+        assert any("too few records" in note for note in result.attrs["notes"])
+    return result
+
+
 @pytest.mark.parametrize(("count", "width", "epsilon"), [(40, 6, 8.0), (300, 100, 8.0), (600, 6, 0.05)])
 def test_too_small_or_wide_for_its_epsilon_stays_sane_and_says_so(count, width, epsilon):
     study = numbers(width, low=0, high=1000).changed(privacy={"epsilon": epsilon})
     truth = 100 + 15 * factors(count, width)
     table = pd.DataFrame(hidden(truth), columns=list(study.columns)).assign(id=range(count))
     with kinhash.simulate(study, {"north": table[: count // 2], "south": table[count // 2 :]}) as federation:
-        site = federation["north"]
-        filled = site.fill()
-        for result in (filled, site.predict("0", "x0"), site.cluster()):
-            assert any("too few records" in note for note in result.attrs["notes"])
+        filled = filled_with_a_warning(federation["north"], "x0")
     own = table[: count // 2].drop(columns="id")
     ours, means = (np.linalg.norm(guess - truth[: count // 2]) for guess in (filled, own.fillna(own.mean())))
     assert ours < 1.1 * means
@@ -80,7 +87,5 @@ def test_too_many_items_for_their_epsilon_stay_sane_and_say_so():
     with kinhash.simulate(
         {"name": "wide", "id": "id", "items": items}, {"a": table[:400], "b": table[400:]}
     ) as sites:
-        filled = sites["a"].fill()
-        for result in (filled, sites["a"].predict("0", "7"), sites["a"].cluster()):
-            assert any("too few records" in note for note in result.attrs["notes"])
+        filled = filled_with_a_warning(sites["a"], "7")
     assert np.abs(filled.to_numpy() - 4).mean() < 1
