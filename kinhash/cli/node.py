@@ -145,9 +145,13 @@ def approve(
     fingerprint: Annotated[str, typer.Option(help="As you compared it with the other sites' stewards.")],
     data: Annotated[str, typer.Option(envvar="KINHASH_DATA_SOURCE", help=DATA_HELP)],
     mapping: MapOption = None,
-    no_queries: Annotated[
-        bool, typer.Option("--no-queries", help="Decline other sites' routed queries.")
-    ] = False,
+    queries: Annotated[
+        bool | None,
+        typer.Option(
+            "--queries/--no-queries",
+            help="Answer or decline other sites' routed queries. Default: as before, and at first answer.",
+        ),
+    ] = None,
     by: ByOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
@@ -163,7 +167,7 @@ def approve(
             )
         with working("Reading the data"):
             export = Export.read(study_of(review), data, mapping)
-        choices = {"answers_queries": not no_queries, "by": by or user_name()}
+        choices = {"answers_queries": queries, "by": by or user_name()}
         state = node.call("approve", study=study, fingerprint=fingerprint, **export.arguments(), **choices)
         running = node.call("status")["running"]
     if as_json:

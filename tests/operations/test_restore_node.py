@@ -150,15 +150,21 @@ def test_over_an_existing_home_nothing_later_is_forgotten(network, file):
     assert not network.site("north", "later").similar("north-0001").attrs["missing_sites"]
 
 
-def test_a_later_no_to_queries_stands(network, file):
+def test_a_later_no_to_queries_stands_until_the_steward_says_yes(network, file, tmp_path):
     fingerprint = network.build(QUICK)
     back_up(network.home("south"), file)
-    network.approve("south", QUICK, fingerprint, answers_queries=False)
+    make_people("south").to_csv(export := tmp_path / "south.csv", index=False)
+    approve = ["node", "approve", "fitness", "--fingerprint", fingerprint, "--data", export]
+    approve += ["--home", network.home("south").path]
+    command(*approve, "--no-queries")
     network.stop("south")
     damage_arrays(network)
     assert restore(network.home("south"), file, "tester")["rolled_back"] == ["fitness"]
     restart(network)
+    command(*approve)
     assert "south" in network.site("north").similar("north-0001").attrs["missing_sites"]
+    command(*approve, "--queries")
+    assert not network.site("north").similar("north-0001").attrs["missing_sites"]
 
 
 def test_a_study_withdrawn_since_is_dropped_at_login_by_a_node_restored_into_an_empty_home(network, file):
