@@ -28,7 +28,7 @@ ENV PATH=/opt/kinhash/bin:$PATH KINHASH_HOME=/var/lib/kinhash PYTHONUNBUFFERED=1
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 WORKDIR /out
-VOLUME /var/lib/kinhash
+# No VOLUME: it would put the keys in a nameless one, which the next container does not get.
 
 FROM runtime AS coordinator
 COPY deploy/image/start-coordinator.sh /opt/kinhash/
