@@ -25,8 +25,8 @@ from benchmarks.faults.rig import BY, COLUMNS, people
 from kinhash.control import Client
 
 RECORDS = 200  # at each site. Everyone is then a candidate, so a search that misses its record is an error.
-SAMPLES = 10
-FLAT = 0.03  # the most that any process may grow in the second half of the run
+SAMPLES = 200
+FLAT = 0.03  # the most that any process may grow from the run's second quarter to its last
 STUDY = {
     "name": "load",
     "id": "id",
@@ -43,8 +43,9 @@ class Load:
     memory: list[dict[str, float]] = field(default_factory=list)  # megabytes, by party
 
     def growth(self) -> pd.Series:
-        memory = pd.DataFrame(self.memory)
-        return memory.iloc[-1] / memory.iloc[len(memory) // 2] - 1
+        """Medians, since the queries in flight make single samples jump."""
+        memory, quarter = pd.DataFrame(self.memory), len(self.memory) // 4
+        return memory[-quarter:].median() / memory[quarter : 2 * quarter].median() - 1
 
 
 def ask(node: Client, owner: str, record: dict[str, float], *, predict: bool) -> str | None:
@@ -117,12 +118,12 @@ def main() -> None:
     options = parser.parse_args()
     print(f"Starting {options.sites} sites, and building their study", file=sys.stderr)
     load = run(options.sites, options.askers, options.seconds)
-    print(pd.DataFrame(load.samples).round(1).to_string(index=False))
+    print(pd.DataFrame(load.samples[:: SAMPLES // 10]).round(1).to_string(index=False))
     median, p99, worst = np.quantile(load.seconds, [0.5, 0.99, 1])
     print(f"{len(load.seconds):,} queries, {len(load.seconds) / options.seconds:.1f} a second.")
     print(f"Seconds for one: median {median:.2f}, p99 {p99:.2f}, worst {worst:.2f}.")
     growth = load.growth()
-    print(f"In the second half, {growth.idxmax()} grew most: by {growth.max():.1%}.")
+    print(f"From the second quarter to the last, {growth.idxmax()} grew most: by {growth.max():.1%}.")
     for error, count in Counter(load.errors).most_common():
         print(f"{count:,} times: {error}")
     if load.errors or growth.max() > FLAT:
