@@ -36,9 +36,13 @@ def review(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write an HTML page, which holds no patient's data.")
     ] = None,
-    no_queries: Annotated[
-        bool, typer.Option("--no-queries", help="Review it as if this site declined routed queries.")
-    ] = False,
+    queries: Annotated[
+        bool | None,
+        typer.Option(
+            "--queries/--no-queries",
+            help="As if this site answered or declined routed queries. Default: as now.",
+        ),
+    ] = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -54,11 +58,10 @@ def review(
     with reach_node(home) as node:
         facts = node.call("review", study=study)
         builds = node.call("status")["studies"]
-    # A site that declines routed queries must not start answering by pasting the command below.
     choices = [
         b["answers_queries"] for b in builds if b["study"] == study and b["answers_queries"] is not None
     ]
-    answers = not no_queries and all(choices[-1:])
+    answers = all(choices[-1:]) if queries is None else queries
     report = None
     if data:
         with working("Reading the data"):
@@ -89,8 +92,7 @@ def _approve_command(
     words = ["kinhash", "node", "approve", study, "--fingerprint", fingerprint, "--data", source]
     if mapping:
         words += ["--map", str(mapping.absolute())]
-    if not answers:
-        words.append("--no-queries")
+    words.append("--queries" if answers else "--no-queries")  # so it does just what the review describes
     if home:
         words += ["--home", str(Home.of("node", home).path)]
     return shlex.join(words) if os.name == "posix" else " ".join(f'"{w}"' if " " in w else w for w in words)

@@ -74,9 +74,11 @@ class Arm:
         return estimates
 
     def covered(self, hidden: Hidden) -> Floats:
-        """For each hidden number or ordinal, 1 if it lies in its 90% interval."""
+        """For each hidden number or ordinal, 1 if it got a 90% interval and lies in it."""
         inside = np.zeros(len(hidden.rows))
         for cell, found in self._predictions(hidden, "model"):
+            if found["low"] is None:
+                continue
             choices = self.population.layout.columns[hidden.columns[cell]].choices
             low, high = (choices.index(found[end]) if choices else found[end] for end in ("low", "high"))
             inside[cell] = low <= hidden.values[cell] <= high
@@ -96,7 +98,7 @@ class Arm:
         found = {}
         for holder in self.holders:
             for row in rows[_within(rows, holder.span)].tolist():
-                matches = self._ask(holder, "similar", row, k=k)["matches"]
+                matches = self._ask(holder, "similar", subject=str(row), k=k)["matches"]
                 found[row] = np.array([int(sites[m["site"]].resolve(m["reference"])) for m in matches], int)
         return found
 
@@ -110,21 +112,23 @@ class Arm:
             )
 
     def _filled(self, holder: _Holder, columns: Integers) -> Floats:
-        table = holder.site.fill([self.population.names[at] for at in columns], rounded=False)
-        self.notes |= dict.fromkeys(table.attrs["notes"])
-        return table.to_numpy()
+        answer = self._ask(
+            holder, "fill", columns=[self.population.names[at] for at in columns], rounded=False
+        )
+        self.notes |= dict.fromkeys(answer["notes"])
+        return np.asarray(answer["arrays"]["values"])
 
     def _predictions(self, hidden: Hidden, method: str) -> Iterator[tuple[int, dict[str, Any]]]:
         for holder in self.holders:
             for row in np.unique(hidden.rows[_within(hidden.rows, holder.span)]).tolist():
                 cells = _within(hidden.rows, slice(row, row + 1))
                 wanted = [self.population.names[at] for at in hidden.columns[cells]]
-                answer = self._ask(holder, "predict", row, columns=wanted, method=method)
+                answer = self._ask(holder, "predict", subject=str(row), columns=wanted, method=method)
                 yield from enumerate(answer["predictions"], cells.start)
 
-    def _ask(self, holder: _Holder, command: str, row: int, **arguments: Any) -> Any:
+    def _ask(self, holder: _Holder, command: str, **arguments: Any) -> Any:
         answer = self.federation.nodes[holder.node].call(
-            command, study=holder.site.study, subject=str(row), by=_ACTOR, **arguments
+            command, study=holder.site.study, by=_ACTOR, **arguments
         )
         if answer["missing_sites"]:  # a figure without that site would be wrong
             raise UnavailableError(f"{answer['notes'][0]} Evaluate again when this machine is less busy.")

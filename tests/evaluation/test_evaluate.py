@@ -12,6 +12,7 @@ import kinhash
 from kinhash.cli.evaluation import print_evaluation
 from tests.kit import make_people, make_study
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # an evaluation has `notes` for that
 ARMS = ["alone", "federated", "pooled"]
 NUMBER = {"type": "number", "range": [-12, 12]}
 STUDY = {

@@ -59,6 +59,7 @@ def test_a_steward_reviews_approves_with_the_printed_command_and_sees_an_amendme
     ]
     assert found["total_epsilon_before"] == pytest.approx(8) and 12 < found["total_epsilon_after"] < 14
     assert found["quota"] == 20 and "--no-queries" in found["approve_command"]  # the site's choice stands
+    assert json.loads(run("node", "review", "fitness", "--json", "--queries", *home))["answers_queries"]
     shown = Page(page.read_text("utf-8"))
     assert ["privacy.epsilon Weaker protection.", "8", "9"] in shown.rows
     assert "Refused by policy" in shown.text and "above the policy's 8" in shown.text
@@ -89,7 +90,7 @@ def test_the_page_names_an_exports_problems_without_quoting_a_patient(served, tm
 def test_a_databases_password_stays_off_the_page():
 
     command = _approve_command("fitness", "F", "postgresql://me:SECRET@db/ehr", None, None, answers=True)
-    assert command.endswith("--data DATABASE_URL")
+    assert command.endswith("--data DATABASE_URL --queries")
 
 
 @pytest.mark.parametrize(
