@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kinhash_protocol.errors import (
     DataError,
     KinhashError,
+    KinhashWarning,
     NotFoundError,
     RefusedError,
     StudyError,
@@ -26,6 +27,7 @@ __all__ = [
     "Evaluation",
     "Federation",
     "KinhashError",
+    "KinhashWarning",
     "NotFoundError",
     "RefusedError",
     "Site",

@@ -14,7 +14,7 @@ from kinhash import frames, stewarding
 from kinhash.control import Client
 from kinhash.frames import Clusters
 from kinhash.homes import Home, user_name
-from kinhash_protocol.errors import StudyError
+from kinhash_protocol.errors import KinhashWarning, StudyError
 
 __all__ = ["Clusters", "Site", "connect"]
 
@@ -90,7 +90,7 @@ class Site:
     def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:
         result: dict[str, Any] = self._node.call(command, study=self.study, by=self._by, **arguments)
         if cautions := result["notes"][: result["cautions"]]:
-            warnings.warn(" ".join(cautions), stacklevel=3)
+            warnings.warn(" ".join(cautions), KinhashWarning, stacklevel=3)
         return result
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 
 from kinhash.cli import coordinator, evaluation, node, oversight, queries, research, study, upkeep
 from kinhash.cli.printing import note, say
-from kinhash_protocol.errors import KinhashError
+from kinhash_protocol.errors import KinhashError, KinhashWarning
 
 app = typer.Typer(
     help="Find similar patients, predict missing values and cluster across hospitals, with no pooling.",
@@ -52,6 +53,7 @@ def _before(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # our own messages say what went wrong
+    warnings.simplefilter("ignore", KinhashWarning)  # commands print them as notes
     try:
         app(prog_name="kinhash")
     except KinhashError as error:

@@ -25,6 +25,10 @@ class UnavailableError(KinhashError):
     """A node, the coordinator or a build is not there yet. Trying again may help."""
 
 
+class KinhashWarning(UserWarning):
+    """A result is weaker than it looks: a site is missing from it, or noise has shrunk it."""
+
+
 def by_name(name: str) -> type[KinhashError]:
     """The class of an error that was raised in another process."""
     return next((kind for kind in KinhashError.__subclasses__() if kind.__name__ == name), KinhashError)

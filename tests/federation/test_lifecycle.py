@@ -15,7 +15,6 @@ from kinhash_protocol import audit_chain, limits
 from platform_node.node import Node
 from tests.kit import COLUMNS, eventually, make_people, make_study
 
-pytestmark = pytest.mark.filterwarnings("ignore:No answer from")
 PAIR = make_study(["north", "south"])
 TRIO = make_study(["north", "south", "east"])
 
