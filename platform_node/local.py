@@ -9,7 +9,7 @@ from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError
 from platform_node.build import Ready
 from platform_node.maths import groups
-from platform_node.maths.cells import Arrays, Cells, Floats, SparseCells, dense
+from platform_node.maths.cells import Arrays, Floats, dense
 from platform_node.maths.clusters import group
 from platform_node.maths.model import Model
 
@@ -55,7 +55,7 @@ def cluster(ready: Ready, model: Model, k: int, *, fit_by_k: bool) -> Arrays:
     for start in range(0, len(records), 50_000):
         block = records.cells[start : start + 50_000]
         found = clustering.assign(model.embed(block))
-        members[start : start + 50_000] = np.where(has_weighted_value(ready, block), found, -1)
+        members[start : start + 50_000] = np.where(ready.shared.features.matchable(block), found, -1)
     fits = [group(model.cluster_cells, count, smallest) for count in range(1, max(k, 10) + 1) if fit_by_k]
     explained = {len(fit.sizes): fit.explained for fit in reversed(fits) if len(fit.sizes)}
     return {
@@ -83,10 +83,3 @@ def bucket_clusters(ready: Ready, buckets: NDArray[Any], profiles: Floats) -> Ar
         "sizes": buckets["count"].astype(float),
         "profiles": profiles,
     }
-
-
-def has_weighted_value(ready: Ready, cells: Cells) -> NDArray[np.bool_]:
-    if isinstance(cells, SparseCells):
-        return np.diff(cells.starts) > 0
-    weighted = [column.weight > 0 for column in ready.shared.features.columns]
-    return np.asarray((~np.isnan(cells) & weighted).any(axis=1))

@@ -43,10 +43,7 @@ class Population:
 
     @property
     def matchable(self) -> NDArray[np.bool_]:
-        if isinstance(self.cells, SparseCells):
-            return np.diff(self.cells.starts) > 0
-        weighted = [column.weight > 0 for column in self.layout.columns]
-        return np.asarray(~np.isnan(self.cells[:, weighted]).all(axis=1))
+        return self.layout.matchable(self.cells)
 
     def export(self, cells: Cells, span: slice) -> Export:
         """These rows of `cells`, which is the whole table or the same with some cells hidden."""

@@ -40,6 +40,7 @@ class Features:
         self.starts = np.r_[0, np.cumsum(widths)]
         self.width = int(self.starts[-1])
         self.column_of = np.repeat(np.arange(len(widths)), widths)
+        self._weighted = np.array([column.weight > 0 for column in self.columns])
         kinds = [study.items] if study.items else self.columns
         self.low, self.high = np.array([bounds(kind) for kind in kinds])[self.column_of % len(kinds)].T
 
@@ -78,6 +79,13 @@ class Features:
             else:
                 cells[:, position] = _nearest(column, part[:, 0])
         return cells
+
+    def matchable(self, cells: Cells) -> NDArray[np.bool_]:
+        """Which records have a value in a weighted column."""
+        if isinstance(cells, SparseCells):
+            return np.diff(cells.starts) > 0
+        found: NDArray[np.bool_] = ~np.isnan(cells) @ self._weighted
+        return found
 
     def applicable(self, cells: Floats) -> NDArray[np.bool_]:
         """Which cells may be estimated: those whose `applies_if` is known to hold."""

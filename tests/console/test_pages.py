@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from coordinator import certificates, schema, traffic
 from coordinator.console import charts
-from coordinator.console.changes import changes
 from coordinator.console.pages import audit
 from coordinator.console.pages.traffic import summary
 from kinhash.hosting import node
+from kinhash_protocol.differences import differences
 from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
 from tests.console.kit import Visitor, link, soup, study_file, words
 from tests.kit import COLUMNS, eventually, make_people, make_study
@@ -147,15 +147,15 @@ def test_an_amendment_shows_each_change_and_nothing_else():
     before = make_study(["north"])
     columns = {name: COLUMNS[name] for name in reversed(COLUMNS) if name != "smoker"}
     columns |= {"age": COLUMNS["age"] | {"weight": 0}}
-    found = changes(before, make_study(["north"], columns=columns, privacy={"epsilon": "none"}))
+    found = differences(before, make_study(["north"], columns=columns, privacy={"epsilon": "none"}))
     assert found[:3] == [
-        ("columns.age.weight", "1.0", "0.0"),
+        ("columns.age.weight", "1", "0"),
         ("columns.smoker", '{ type = "boolean" }', ""),
-        ("privacy.epsilon", "8.0", '"none"'),
+        ("privacy.epsilon", "8", '"none"'),
     ]
     assert [change[0] for change in found[3:]] == ["order of columns"]
-    assert changes(before, before) == []
-    assert changes(make_study("abcd"), make_study("abde")) == [
+    assert differences(before, before) == []
+    assert differences(make_study("abcd"), make_study("abde")) == [
         ("sites, dropped", '["c"]', ""),
         ("sites, added", "", '["e"]'),
     ]

@@ -145,7 +145,7 @@ def test_no_change_to_a_study_is_left_out_of_the_diff():
         ("hashing.bits", "", "4", False),
     ]
     assert column("hiv", type="boolean", weight=0) == [
-        ("columns.hiv", "", 'type = "boolean", weight = 0', True)
+        ("columns.hiv", "", '{ type = "boolean", weight = 0 }', True)
     ]
     assert column("age", range=[0, 100]) == [("columns.age.range", "[18, 100]", "[0, 100]", False)]
     assert column("pregnant", weight=1) == [("columns.pregnant.weight", "0", "1", True)]
@@ -157,9 +157,9 @@ def test_the_diff_shows_a_swapped_key_and_changed_items():
     names = {"names": [*range(1, 3000), "hiv"]}
     new = facts_of(study.changed(items=study.as_mapping()["items"] | names))
     new["members"]["south"] = "another"
-    key, added, removed = changes(facts_of(study), new)
+    key, removed, added = changes(facts_of(study), new)
     assert key.after == "key another" and "key has changed" in key.caution
-    assert (added.after, removed.before) == ("hiv", "0")
+    assert (added.after, removed.before) == ('["hiv"]', '["0"]') and added.caution
 
 
 def test_a_studys_text_can_become_neither_markup_nor_a_heading():

@@ -9,7 +9,6 @@ from starlette.datastructures import UploadFile
 
 from coordinator.console import charts
 from coordinator.console.access import Draft
-from coordinator.console.changes import changes
 from coordinator.console.visit import Operator, Visit, status_of
 from coordinator.coordinator import Coordinator
 from coordinator.merged import MergedTables
@@ -85,7 +84,7 @@ async def compare(visit: Operator, name: str) -> Response:
         "amendment",
         name=name,
         draft=draft,
-        changes=await asyncio.to_thread(changes, before, study),
+        changes=await asyncio.to_thread(differences, before, study),
         dropped=[site for site in (serving.uploads if serving else ()) if site not in study.sites],
     )
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from kinhash_protocol.errors import StudyError
 from kinhash_protocol.study import Study
-from platform_node.maths.cells import Cells, Floats, Integers, SparseCells
+from platform_node.maths.cells import Cells, Floats, Integers
+from platform_node.maths.features import Features
 from platform_node.maths.hashing.directions import GRID, LIMIT
 from platform_node.maths.hashing.index import Hashed, Indexer, bucket_type
 from platform_node.maths.hashing.ordering import BLOCK, kd_order
@@ -31,7 +32,7 @@ class TunedScheme:
         self._tuning = tuning = Tuning.of(study, model.population, dimensions)
         self.tables, self.bits = study.hashing.table_count, tuning.bits
         self._model = model
-        self._weighted = np.array([column.weight > 0 for column in study.variables.values()])
+        self._matchable = Features(study).matchable
         self._indexer = Indexer(key)
         self._sketcher = Sketcher(key, dimensions, tuning.width)
 
@@ -94,10 +95,3 @@ class TunedScheme:
         points = np.ones((len(cells), self._model.dimensions + 1))
         points[:, :-1] = np.rint(scaled.clip(-LIMIT * GRID, LIMIT * GRID, out=scaled), out=scaled)
         return points
-
-    def _matchable(self, cells: Cells) -> NDArray[np.bool_]:
-        """Which records have a value in a weighted column."""
-        if isinstance(cells, SparseCells):
-            return np.diff(cells.starts) > 0
-        matchable: NDArray[np.bool_] = ~np.isnan(cells) @ self._weighted
-        return matchable

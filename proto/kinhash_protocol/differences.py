@@ -6,11 +6,11 @@ from typing import Any
 
 from kinhash_protocol.study import Study
 
-Change = tuple[str, str, str]  # the setting, and its value before and after; "" where it has none
+Difference = tuple[str, str, str]  # the setting, and its value before and after; "" where it has none
 _NAMES = ("sites", "items.names")
 
 
-def changes(before: Study, after: Study) -> list[Change]:
+def differences(before: Study, after: Study) -> list[Difference]:
     old, new = (study.model_dump(mode="json") for study in (before, after))
     for tables, study in ((old, before), (new, after)):
         for name in before.columns.keys() ^ after.columns.keys():
@@ -22,7 +22,7 @@ def changes(before: Study, after: Study) -> list[Change]:
     return found if was == now else [*found, ("order of columns", _text(was), _text(now))]
 
 
-def _between(place: str, old: Any, new: Any) -> Iterator[Change]:
+def _between(place: str, old: Any, new: Any) -> Iterator[Difference]:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for key in {**old, **new}:
             yield from _between(f"{place}.{key}" if place else key, old.get(key), new.get(key))
@@ -41,4 +41,6 @@ def _between(place: str, old: Any, new: Any) -> Iterator[Change]:
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{key} = {_text(each)}" for key, each in value.items()) + " }"
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    return "" if value is None else json.dumps(value, ensure_ascii=False).removesuffix(".0")
