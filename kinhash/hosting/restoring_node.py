@@ -1,8 +1,8 @@
 """Restores a node.
 
 Invariants:
-- No unfinished build goes on. It may have sent sums since the backup, and the same masks over fresh noise
-  would let the others take the difference. It is lost, and its whole epsilon counts.
+- No unfinished build goes on. It may have sent sums since the backup, and the same masks over other
+  records would let the others take the difference. It is lost, and its whole epsilon counts.
 - No row of the ledger that the home can still show is forgotten. Approvals given after the backup, in a
   home that is gone, come back at the next login: see `ledger.recover_approvals`.
 """
@@ -40,7 +40,8 @@ def restore(home: Home, file: Path, by: str) -> dict[str, Any]:
             raise backup_file.damaged(file)
         if not (kept := job.is_up_to_date()):
             job.take_backup()
-        summary = job.finish(by, kept=kept) | {"site": theirs["site"], "rolled_back": [], "lost": []}
+        summary = job.finish(by, kept=kept)
+        summary |= {"site": theirs["site"], "rolled_back": [], "lost": []}
         for row in job.rows(schema.builds):
             if row["standing"] not in LIVE:
                 continue

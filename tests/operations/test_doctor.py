@@ -81,7 +81,7 @@ def test_name_port_and_proxy(network, monkeypatch):
 def test_an_intercepting_proxy_is_named_by_its_issuer(network, tmp_path):
     inspector = Authority(tmp_path / "inspector")
     with (
-        NetworkAt(tmp_path / "box", "127.0.0.1:0", tls_files=inspector.issue()) as box,
+        NetworkAt(tmp_path / "box", "127.0.0.1:0", inspector, tls_files=inspector.issue()) as box,
         small_proxy("", box.address) as proxy,
     ):
         said = fails_at("certificate", network, "--invite", network.invite("north"), "--proxy", proxy)

@@ -85,13 +85,13 @@ def test_an_unfinished_build_is_lost_so_no_mask_is_used_twice(network, file, mon
     study, contribute = make_study(SITES), rounds.private_sum.contribute
     made = []
 
-    def back_up_first(part, budget, site, mask_keys, topic):
+    def back_up_first(part, budget, site, mask_keys, topic, secret):
         """At the worst moment: the keys are agreed, and the first sum is not yet stored."""
         if site == "south":
             made.append((mask_keys["north"], topic))
             if not file.exists():
                 back_up(network.home("south"), file)
-        return contribute(part, budget, site, mask_keys, topic)
+        return contribute(part, budget, site, mask_keys, topic, secret)
 
     async def contribute_and_stall(conference, *arguments):
         await conference._contribute(*arguments)
