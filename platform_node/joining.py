@@ -74,7 +74,7 @@ async def _send(route: Route, request: JoinRequest) -> None:
     while True:
         try:
             async with route.dial() as channel:
-                await CoordinatorServiceStub(channel).Join(request, timeout=2 * limits.LOGIN_SECONDS)
+                await CoordinatorServiceStub(channel).Join(request, timeout=limits.LOGIN_SECONDS)
             return
         except grpc.aio.AioRpcError as error:
             problem = route.explain(error)
