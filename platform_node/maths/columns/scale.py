@@ -55,7 +55,7 @@ def measure(
     def known(count: Floats | float, blur: float) -> Floats:
         """Only a population that stands out from the noise can show that a column is empty."""
         return np.asarray(
-            (count >= min(3.5 * blur + 0.5, 0.15 * population)) | (population < 10 * blur), float
+            (count >= min(4.5 * blur + 0.5, 0.15 * population)) | (population < 10 * blur), float
         )
 
     scale = Scale(*np.zeros((5, len(low))))

@@ -67,7 +67,7 @@ class ItemModel:
 
     @property
     def notes(self) -> list[str]:
-        if self.influence < 0.1:
+        if self.influence < 0.3:  # noise alone can pass for a fifth
             return [
                 "This study has too few records for so many items at this epsilon: noise hides most of what "
                 "the sites could tell each other. Estimates are shrunk towards averages and rest mainly on "
