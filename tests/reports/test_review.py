@@ -159,7 +159,7 @@ def test_the_diff_shows_a_swapped_key_and_changed_items():
     new["members"]["south"] = "another"
     key, removed, added = changes(facts_of(study), new)
     assert key.after == "key another" and "key has changed" in key.caution
-    assert (added.after, removed.before) == ('["hiv"]', '["0"]') and added.caution
+    assert (added.after, removed.before) == ('["hiv"]', "[0]") and added.caution
 
 
 def test_a_studys_text_can_become_neither_markup_nor_a_heading():

@@ -13,6 +13,7 @@ from coordinator.console.visit import Operator, Visit, status_of
 from coordinator.coordinator import Coordinator
 from coordinator.merged import MergedTables
 from coordinator.overview import definition
+from kinhash_protocol.differences import differences
 from kinhash_protocol.errors import KinhashError, NotFoundError, RefusedError, StudyError
 from kinhash_protocol.study import Study
 
