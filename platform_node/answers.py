@@ -17,7 +17,8 @@ from platform_node.schema import answers
 from platform_node.store import Store
 
 _ADD = insert(answers)
-_REFERENCE = re.compile(r"(.+):([a-z2-7]{16})-([0-9]{1,6})", re.IGNORECASE)
+STEM = "[a-z2-7]{16}"
+_REFERENCE = re.compile(rf"(.+):({STEM})-([0-9]{{1,6}})", re.IGNORECASE)
 _HOUR = 3_600
 
 

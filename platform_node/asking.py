@@ -1,6 +1,7 @@
 """Sends a query through the coordinator, and opens what comes back."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections.abc import Mapping
@@ -12,11 +13,11 @@ import numpy as np
 from kinhash_protocol import limits
 from kinhash_protocol.decoding import decode, printable
 from kinhash_protocol.errors import RefusedError, UnavailableError
-from kinhash_protocol.packing import COUNT, FLOAT, WORD, pack, unpack
+from kinhash_protocol.packing import COUNT, FLOAT, RUN, WORD, pack, unpack
 from kinhash_protocol.signing import Purpose
 from kinhash_protocol.v1 import query_pb2 as pb
 from kinhash_protocol.v1.service_pb2 import Call
-from platform_node.answers import reference
+from platform_node.answers import STEM, reference
 from platform_node.build import Build, Ready, Site
 from platform_node.maths.cells import Cells, Floats, Integers
 
@@ -64,8 +65,8 @@ class Replies:
         """PPCP's equation 7: each feature's mean over all sites, NaN where nobody has it, and its count."""
         sums, counts = np.zeros(size), np.zeros(size)
         for found in self.findings.values():
-            sums += unpack(FLOAT, found.sums, least=size, most=size)
-            counts += unpack(COUNT, found.counts, least=size, most=size)
+            sums += np.frombuffer(found.sums, FLOAT)
+            counts += np.frombuffer(found.counts, COUNT)
         return np.divide(sums, counts, out=np.full(size, np.nan), where=counts > 0), counts
 
 
@@ -138,6 +139,7 @@ class Asker:
             raise UnavailableError("The coordinator did not answer in time.") from None
         finally:
             self._own_records.pop(query_id, None)
+        rows = {pb.KIND_NEIGHBOURS: 1, pb.KIND_CLUSTERS: len(result.buckets) // RUN.itemsize}.get(ask.kind, 0)
         # A member that the coordinator leaves out is named too, whatever the reason.
         findings, missing = {}, dict.fromkeys(manifest.members, "it has left the study")
         for outcome in result.outcomes:
@@ -148,7 +150,17 @@ class Asker:
             elif outcome.sealed:
                 try:
                     content = ready.keys.open(Purpose.FINDINGS, outcome.site, query_id, outcome.sealed)
-                    findings[outcome.site] = decode(pb.Findings, content)
+                    findings[outcome.site] = _checked_findings(content, rows * ready.shared.features.width)
                 except RefusedError:
                     missing[outcome.site] = _REASONS[pb.ABSENCE_REFUSED]
         return Replies(result, findings, missing)
+
+
+def _checked_findings(content: bytes, size: int) -> pb.Findings:
+    """One site's bad findings must cost only its own part of the result."""
+    found = decode(pb.Findings, content)
+    unpack(COUNT, found.counts, least=size, most=size)
+    sums = unpack(FLOAT, found.sums, least=size, most=size)
+    if (size and not np.isfinite(sums).all()) or not re.fullmatch(STEM, found.reference_stem):
+        raise RefusedError("The findings are malformed.")
+    return found

@@ -22,7 +22,7 @@ from platform_node import schema
 from platform_node.dialling import Route
 from platform_node.journal import Journal
 from platform_node.store import Store
-from platform_node.studies import _FORGOTTEN, LIVE
+from platform_node.studies import FORGOTTEN, LIVE
 
 log = logging.getLogger(__name__)
 _PENDING = "secret for invite "
@@ -61,7 +61,7 @@ async def join(
         change.set(**{name: value for name, value in {"contact": contact, "proxy": proxy}.items() if value})
         change.log(by, "join", detail=f"as {invite.site}, at {invite.address}")
         for row in [] if again else live:  # the next start sweeps their arrays away
-            change.update_build(row["fingerprint"], standing="ended", **_FORGOTTEN)
+            change.update_build(row["fingerprint"], standing="ended", **FORGOTTEN)
             Journal(store).clear(change, row["fingerprint"])
             change.log(by, "end", row["study"], show_fingerprint(row["fingerprint"]))
     store.erase_history()

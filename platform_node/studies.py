@@ -31,9 +31,7 @@ log = logging.getLogger(__name__)
 LIVE = ("approved", "built", "serving")
 NEWS_SECONDS = 1.0  # how long word of a change may take to come from the coordinator
 _MOST_BUILDS = 200
-_FORGOTTEN = dict.fromkeys(
-    ("source", "mapping", "secret", "keys", "records_name", "model_name", "index_name")
-)
+FORGOTTEN = dict.fromkeys(("source", "mapping", "secret", "keys", "records_name", "model_name", "index_name"))
 
 
 class Studies:
@@ -253,7 +251,7 @@ class Studies:
     def _drop(self, build: Build, actor: str, action: str, standing: str) -> None:
         site, fingerprint = self._site, build.fingerprint
         with site.store.change() as change:
-            change.update_build(fingerprint, standing=standing, **_FORGOTTEN)
+            change.update_build(fingerprint, standing=standing, **FORGOTTEN)
             site.journal.clear(change, fingerprint)
             if standing == "withdrawn":  # the ids behind references go too
                 change.execute(schema.answers.update().filter_by(study=build.study.name).values(ids=None))

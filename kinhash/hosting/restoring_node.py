@@ -21,7 +21,7 @@ from platform_node import models, schema
 from platform_node.index import Index
 from platform_node.maths.cells import Records
 from platform_node.shelf import Shelf
-from platform_node.studies import _FORGOTTEN, LIVE
+from platform_node.studies import FORGOTTEN, LIVE
 
 _RECORDS = ("source", "mapping", "data_at", *SHELVED)
 
@@ -103,6 +103,6 @@ def _roll_back(job: Restoring, home: Home, row: Row) -> bool:
 
 def _lose(job: Restoring, row: Row) -> None:
     key, lost = {"fingerprint": row["fingerprint"]}, {"standing": "lost", "charged": True}
-    job.present.execute(schema.builds.update().filter_by(**key), _FORGOTTEN | lost)
+    job.present.execute(schema.builds.update().filter_by(**key), FORGOTTEN | lost)
     job.present.execute(schema.journal.delete().filter_by(**key))
     job.log("node", "lose build", row["study"], show_fingerprint(row["fingerprint"]))

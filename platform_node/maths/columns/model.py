@@ -30,6 +30,7 @@ _CALIBRATION_RECORDS = 10_000
 _CALIBRATION_WORK = 1e9  # multiplications
 _BLURRED = 0.02  # from this blur on, every site fits a Gaussian of its own as well
 _ALONE_RECORDS = 4_000
+_RECORDS_PER_ENTRY = 28
 _Part = TypeVar("_Part", Scale, Corrections, Calibration, Alone)
 
 
@@ -48,10 +49,14 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     coordinates = Coordinates(layout, scale)
     clustering = 0.12 if sampled > 3000 * noise else 0.3
     left = 0.995 - spent - clustering
-    # Corrections are worth their share only once the covariance is well known.
     haze = covariance.blur(coordinates, sampled, budget, left)
+    if noise:
+        # With few records for each entry, a covariance shows who is in it. So some budget stays unspent.
+        left *= min(max(sampled / (_RECORDS_PER_ENTRY * math.comb(coordinates.width + 1, 2)), 0.2), 1)
+    # Corrections are worth their share only once the covariance is well known.
+    rough = covariance.blur(coordinates, sampled, budget, left)
     correctable = len(layout.columns) > 1 and layout.width <= corrections.WIDEST and sampled >= 100
-    correcting = left * (0.6 if haze < 0.04 else 0.3 if haze < 0.1 else 0) * correctable
+    correcting = left * (0.6 if rough < 0.04 else 0.3 if rough < 0.1 else 0) * correctable
     gaussian = yield from covariance.learn(coordinates, cells, sampled, budget, left - correcting)
     corrected = Corrections.none(layout.width)
     if correcting:
