@@ -1,5 +1,6 @@
-"""All sites' hash tables as one sorted array of tokens, and the look-up of candidates in it."""
+"""All sites' hash tables merged into one, and the look-up of candidates in it."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError
 from kinhash_protocol.packing import RANGE, RUN, spread, unpack
+
+_ENTRY = np.dtype([("key", "u8"), ("first", "u4"), ("count", "u4"), ("site", "u1")])
 
 
 def read_runs(content: bytes) -> NDArray[Any]:
@@ -26,67 +29,71 @@ def count_records(runs: NDArray[Any], tables: int) -> int:
 
 
 class MergedTables:
-    """A token covers its table too, so the buckets of all tables share one array."""
+    """A hash table of every site's runs. A token covers its table too, so all tables share it."""
 
     def __init__(self, uploads: Mapping[str, NDArray[Any]], tables: int) -> None:
         self.sites = list(uploads)
-        self._records = {site: int(runs["count"].sum()) // tables for site, runs in uploads.items()}
-        self.records = sum(self._records.values())
-        tokens = np.concatenate([np.empty(0, np.uint64), *(runs["token"] for runs in uploads.values())])
-        ranges = np.empty(len(tokens), RANGE)
-        in_first_table = np.empty(len(tokens), bool)
+        self._records = [int(runs["count"].sum()) // tables for runs in uploads.values()]
+        self.records = sum(self._records)
+        # The secret factor keeps a site from crowding one slot, which would slow every look-up there.
+        self._factor = np.uint64(secrets.randbits(64) | 1)
+        runs = np.empty(sum(map(len, uploads.values())), _ENTRY)
         at = 0
-        for runs in uploads.values():
-            own = slice(at, at := at + len(runs))
-            ranges["count"][own] = runs["count"]
-            ranges["first"][own] = np.cumsum(runs["count"]) - runs["count"]
-            in_first_table[own] = ranges["first"][own] < runs["count"].sum() // tables
-        order = np.argsort(tokens, kind="stable")
-        tokens = tokens[order]
-        self._ranges = ranges[order]
-        self._owners = np.repeat(np.arange(len(uploads), dtype=np.uint8), list(map(len, uploads.values())))[
-            order
-        ]
-        starts = np.flatnonzero(np.r_[True, tokens[1:] != tokens[:-1]][: len(tokens)])
-        self._tokens = tokens[starts]
-        self._starts = np.r_[starts, len(tokens)].astype(np.uint32)
-        self.sizes: NDArray[np.uint32] = np.add.reduceat(self._ranges["count"], starts, dtype=np.uint32)
-        first = np.flatnonzero(in_first_table[order][starts])
-        self._largest = first[
-            np.argsort(-self.sizes[first].astype(np.int64), kind="stable")[: limits.CLUSTERS]
-        ]
+        for number, upload in enumerate(uploads.values()):
+            own = runs[at : (at := at + len(upload))]
+            own["key"], own["site"] = upload["token"] * self._factor, number
+            own["first"], own["count"] = np.cumsum(upload["count"]) - upload["count"], upload["count"]
+        self._runs = runs = runs.take(np.argsort(runs["key"]))
+        bits = (len(runs) // 4).bit_length() + 1
+        self._shift = np.uint64(64 - bits)
+        self._slots = np.zeros(2**bits + 1, np.uint32)  # where each slot's runs start
+        np.cumsum(
+            np.bincount((runs["key"] >> self._shift).view(np.int64), minlength=2**bits), out=self._slots[1:]
+        )
+
+        starts = np.flatnonzero(np.r_[True, runs["key"][1:] != runs["key"][:-1]][: len(runs)])
+        self.sizes: NDArray[np.uint32] = np.add.reduceat(runs["count"], starts, dtype=np.uint32)
+        leading = runs[starts]
+        in_first_table = leading["first"] < np.array(self._records)[leading["site"]]
+        first = np.empty(np.count_nonzero(in_first_table), RUN)
+        first["token"] = leading["key"][in_first_table] * np.uint64(pow(int(self._factor), -1, 2**64))
+        first["count"] = self.sizes[in_first_table]
+        self._largest = first[np.lexsort((first["token"], ~first["count"]))[: limits.CLUSTERS]]
 
     def candidates(self, tokens: NDArray[np.uint64], most: int | None, asker: str) -> dict[str, NDArray[Any]]:
-        """Each site's ranges of record ids in these buckets, taken in order up to a cap.
+        """Each site's ranges of record ids in these buckets, taken in order up to about `most` rows.
 
-        The asker's rows and the others' have a cap each: `most` for whichever has most of the records, and
-        otherwise half. Under one cap, the cut in its own rows would tell the asker the others' bucket sizes.
+        The asker's rows and the others' have a cap each: their share of the records, rounded up to quarters.
+        Under one cap, the cut in its own rows would tell the asker the others' bucket sizes.
         """
-        buckets = np.empty(0, np.intp)
-        if len(self._tokens):
-            buckets = np.minimum(np.searchsorted(self._tokens, tokens), len(self._tokens) - 1)
-            buckets = buckets[self._tokens[buckets] == tokens]
-        widths = self._starts[buckets + 1] - self._starts[buckets]
-        runs = spread(self._starts[buckets], widths)
-        ranges, owners = self._ranges[runs], self._owners[runs]
-        if most is not None:
-            sides = (self.records - self._records[asker], self._records[asker])
-            caps = np.array([most if 2 * records > self.records else -(-most // 2) for records in sides])
-            slots = np.arange(0, 2 * len(buckets), 2).repeat(widths) + (owners == self.sites.index(asker))
-            sizes = np.bincount(slots, ranges["count"], 2 * len(buckets)).astype(np.int64).reshape(-1, 2)
-            room = np.minimum(np.maximum(caps + sizes - sizes.cumsum(axis=0), 0), sizes)
+        runs, places = self._find(tokens)
+        if most is not None and len(runs):
+            own = self._records[number := self.sites.index(asker)]
+            caps = [-(-most * -(-4 * part // self.records) // 4) for part in (self.records - own, own)]
+            sides, counts = 2 * places + (runs["site"] == number), runs["count"].astype(np.int64)
+            sizes = np.bincount(sides, counts, 2 * len(tokens)).astype(np.int64).reshape(-1, 2)
+            room = np.minimum(sizes - sizes.cumsum(axis=0) + caps, sizes)
             # Every site gives up the same share of the last bucket.
-            ranges["count"] = counts = -(-room.take(slots) * ranges["count"] // sizes.take(slots))
-            ranges, owners = ranges[counts > 0], owners[counts > 0]
-        return {site: ranges[owners == number] for number, site in enumerate(self.sites)}
+            runs["count"] = counts = -(-room.take(sides) * counts // sizes.take(sides))
+            runs = runs.compress(counts > 0)
+        ranges, owners = np.empty(len(runs), RANGE), runs["site"].copy()
+        ranges["first"], ranges["count"] = runs["first"], runs["count"]
+        return {site: ranges.compress(owners == number) for number, site in enumerate(self.sites)}
 
     def largest_buckets(self, k: int, smallest: int) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
         """The first table's k largest buckets as runs, and each site's one range in each."""
-        buckets = self._largest[self.sizes[self._largest] >= smallest][:k]
-        runs = np.empty(len(buckets), RUN)
-        runs["token"], runs["count"] = self._tokens[buckets], self.sizes[buckets]
+        buckets = self._largest[self._largest["count"] >= smallest][:k]
+        runs, places = self._find(buckets["token"])
         ranges = np.zeros((len(self.sites), len(buckets)), RANGE)
-        for place, bucket in enumerate(buckets):
-            own = slice(self._starts[bucket], self._starts[bucket + 1])
-            ranges[self._owners[own], place] = self._ranges[own]
-        return runs, dict(zip(self.sites, ranges, strict=True))
+        ranges[runs["site"], places] = runs[["first", "count"]]
+        return buckets, dict(zip(self.sites, ranges, strict=True))
+
+    def _find(self, tokens: NDArray[np.uint64]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+        """The runs that have these tokens, in their order, and each run's place among the tokens."""
+        keys = tokens * self._factor
+        slots = (keys >> self._shift).view(np.int64)
+        starts = self._slots.take(slots)
+        widths = self._slots.take(slots + 1) - starts
+        runs, places = self._runs.take(spread(starts, widths)), np.arange(len(keys)).repeat(widths)
+        found = np.flatnonzero(runs["key"] == keys.take(places))
+        return runs.take(found), places.take(found)

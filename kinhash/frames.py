@@ -1,15 +1,20 @@
 """A node's results as pandas objects, in the study's units and labels."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
 from kinhash.stewarding import study_of
 from kinhash_protocol.study import Column, Study
 from platform_node.maths.cells import Floats
 from platform_node.maths.features import Features
+
+_TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,25 +43,13 @@ def facts(result: dict[str, Any]) -> dict[Any, Any]:
 
 
 def matches(result: dict[str, Any]) -> pd.DataFrame:
-    table = pd.DataFrame(
-        result["matches"] or {name: [] for name in ("site", "reference", "similarity", "contact")}
-    )
-    table.attrs = facts(result)
-    return table
+    kinds = {"site": str, "reference": str, "similarity": float, "contact": str}
+    return _small_table(result["matches"], kinds, facts(result))
 
 
 def predictions(result: dict[str, Any]) -> pd.DataFrame:
-    def column(name: str, kind: type) -> "pd.Series[Any]":
-        values = [np.nan if row[name] is None else row[name] for row in result["predictions"]]
-        # Values, and the ends of intervals, are numbers unless some of them are labels.
-        return pd.Series(
-            values, dtype=object if kind is float and any(isinstance(v, str | bool) for v in values) else kind
-        )
-
     kinds = {"column": str, **dict.fromkeys(("value", "low", "high", "probability", "neighbour_mean"), float)}
-    table = pd.DataFrame({name: column(name, kind) for name, kind in (kinds | {"neighbours": int}).items()})
-    table.attrs = facts(result)
-    return table
+    return _small_table(result["predictions"], kinds | {"neighbours": int}, facts(result))
 
 
 def filled(result: dict[str, Any], *, rounded: bool, flags: bool) -> pd.DataFrame:
@@ -95,6 +88,26 @@ def clusters(result: dict[str, Any]) -> Clusters:
     fit = pd.Series(explained, pd.Index(counts.astype(int), name="k"), name="explained")
     profiles.attrs = facts(result)
     return Clusters(profiles, members, means, contrasts, fit, study, facts(result))
+
+
+def _small_table(rows: list[dict[str, Any]], kinds: dict[str, type], attrs: dict[Any, Any]) -> pd.DataFrame:
+    """Built from its blocks: the usual constructor would take a tenth of a query's time."""
+    blocks: list[tuple[Any, np.ndarray]] = []
+    for place, (name, kind) in enumerate(kinds.items()):
+        values = [np.nan if row[name] is None else row[name] for row in rows]
+        if kind is str:
+            block: Any = pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()), dtype=_TEXT)
+        else:  # values, and the ends of intervals, are numbers unless some of them are labels
+            block = np.array([values], object if any(isinstance(v, str | bool) for v in values) else kind)
+        blocks.append((block, np.array([place])))
+    table = create_dataframe_from_blocks(blocks, pd.RangeIndex(len(rows)), _headings(*kinds).view())
+    table.attrs = attrs
+    return table
+
+
+@cache
+def _headings(*names: str) -> pd.Index:
+    return pd.Index(names)
 
 
 def _labelled(study: Study, names: list[str], cells: Floats, index: pd.Index) -> pd.DataFrame:

@@ -4,11 +4,11 @@ import base64
 import hmac
 import json
 import re
+import sqlite3
 import time
 from collections import Counter, defaultdict
 
-from sqlalchemy import delete, func, insert, select, update
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy import delete, func, select, update
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError
@@ -16,7 +16,6 @@ from platform_node import schema
 from platform_node.schema import answers
 from platform_node.store import Store
 
-_ADD = insert(answers)
 STEM = "[a-z2-7]{16}"
 _REFERENCE = re.compile(rf"(.+):({STEM})-([0-9]{{1,6}})", re.IGNORECASE)
 _HOUR = 3_600
@@ -54,9 +53,9 @@ class Answers:
         row = {"stem": stem, "fingerprint": fingerprint, "study": study, "asker": asker, "at": now}
         try:
             with self._store.change(durable=False) as change:
-                change.execute(_ADD, row | {"ids": json.dumps(ids) if ids else None})
+                change.add(answers, row | {"ids": json.dumps(ids) if ids else None})
                 change.log(asker, "answer", study, f"{detail}, as {stem}")
-        except IntegrityError:
+        except sqlite3.IntegrityError:
             raise RefusedError("The query is a replay.") from None
         self._by_hour[study, asker][now // _HOUR] += 1
         return stem

@@ -93,7 +93,7 @@ def index_arrays(shared: Shared, records: Records, before: tuple[Shared, Index] 
         "calibration": shared.model.calibrate(records.cells) if shared.model else {},
     }
     arrays = {f"{prefix}.{key}": array for prefix, part in parts.items() for key, array in part.items()}
-    return arrays | {"id_order": np.argsort(records.ids, kind="stable").astype(np.int32)}
+    return arrays | {"id_order": np.argsort(records.ids, kind="stable")}
 
 
 def check_not_much_shorter(study: Study, old: Records, new: Records) -> None:

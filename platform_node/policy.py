@@ -1,6 +1,7 @@
 """The site's own floors, in `policy.toml` in its home. No study can weaken them."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -55,13 +56,9 @@ class PolicyFile:
 
     def current(self) -> Policy:
         try:
-            content = self._path.read_bytes()
-        except FileNotFoundError:
-            if self._path.is_symlink():  # such as to a share that is not mounted
-                raise StudyError(
-                    f"{self._path} links to a file that is missing. Restore that file."
-                ) from None
-            content = b""
+            content = self._path.read_bytes() if os.path.lexists(self._path) else b""
+        except FileNotFoundError:  # such as on a share that is not mounted
+            raise StudyError(f"{self._path} links to a file that is missing. Restore that file.") from None
         except OSError as error:
             raise StudyError(f"Cannot read {self._path}: {error.strerror}.") from None
         if content != self._content:

@@ -3,15 +3,20 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Executable, insert, select, update
+from sqlalchemy import Connection, Engine, Executable, Table, insert, select, update
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError
 
 from kinhash_protocol import audit_chain
 from platform_node import schema
 
-_ADD_ENTRY = insert(schema.audit)
+
+@cache
+def _insertion(table: Table) -> str:
+    return str(insert(table).compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
 def failure_to_store(error: Exception) -> str | None:
@@ -28,6 +33,12 @@ class Change:
     def __init__(self, connection: Connection, last: audit_chain.Entry) -> None:
         self.execute = connection.execute
         self.last = last
+        self._driver = connection.connection.dbapi_connection
+
+    def add(self, table: Table, row: dict[str, Any]) -> None:
+        """A whole row, straight to SQLite: every query adds some, and SQLAlchemy would double their cost."""
+        assert self._driver
+        self._driver.execute(_insertion(table), row)
 
     def set(self, **settings: str) -> None:
         for name, value in settings.items():
@@ -38,7 +49,7 @@ class Change:
 
     def log(self, actor: str, action: str, study: str = "", detail: str = "") -> None:
         self.last = audit_chain.follow(self.last, actor, action, study, detail)
-        self.execute(_ADD_ENTRY, self.last._asdict())
+        self.add(schema.audit, self.last._asdict())
 
 
 class Store:

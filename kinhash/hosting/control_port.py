@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import sqlite3
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -29,8 +30,8 @@ async def perform(commands: Commands, command: str, arguments: Mapping[str, Any]
         return await result if inspect.isawaitable(result) else result
     except KinhashError:
         raise
-    except (OSError, DBAPIError) as error:
-        cause = error.orig if isinstance(error, DBAPIError) else error.strerror
+    except (OSError, DBAPIError, sqlite3.OperationalError) as error:
+        cause = error.strerror if isinstance(error, OSError) else getattr(error, "orig", error)
         raise UnavailableError(f"The change could not be stored, and nothing was changed: {cause}.") from None
     except Exception as error:
         log.error("%s", describe_fault(error))

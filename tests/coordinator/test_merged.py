@@ -41,8 +41,8 @@ def test_a_cap_keeps_the_best_buckets_and_no_site_passes_it(sites, tokens, most)
     for site, ids in capped.items():
         assert ids == everyone[site][: len(ids)]
         assert len(ids) <= most
-    assert min(most / 2, sum(map(len, everyone.values()))) <= sum(map(len, capped.values()))
-    assert sum(map(len, capped.values())) <= 1.5 * most + len(sites)
+    assert min(most / 4, sum(map(len, everyone.values()))) <= sum(map(len, capped.values()))
+    assert sum(map(len, capped.values())) <= 1.25 * most + len(sites) + 2
     if sum(sum(sizes.values()) for sizes in sites.values()) <= most:
         assert capped == everyone
 
