@@ -44,7 +44,7 @@ def iterative(features: np.ndarray, seed: int = 0, **settings: object) -> np.nda
 
 
 def miss_forest(features: np.ndarray, seed: int = 0) -> np.ndarray:
-    forest = RandomForestRegressor(100, max_features="sqrt", min_samples_leaf=5, random_state=seed)
+    forest = RandomForestRegressor(100, max_features="sqrt", min_samples_leaf=5, n_jobs=-1, random_state=seed)
     return iterative(features, seed, estimator=forest, max_iter=3)
 
 

@@ -15,6 +15,7 @@ from platform_node.maths.cells import Floats
 from platform_node.maths.features import Features
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)
+_Texts: Any = _TEXT.construct_array_type()
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,11 +97,12 @@ def _small_table(rows: list[dict[str, Any]], kinds: dict[str, type], attrs: dict
     for place, (name, kind) in enumerate(kinds.items()):
         values = [np.nan if row[name] is None else row[name] for row in rows]
         if kind is str:
-            block: Any = pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()), dtype=_TEXT)
+            block: Any = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
         else:  # values, and the ends of intervals, are numbers unless some of them are labels
             block = np.array([values], object if any(isinstance(v, str | bool) for v in values) else kind)
         blocks.append((block, np.array([place])))
-    table = create_dataframe_from_blocks(blocks, pd.RangeIndex(len(rows)), _headings(*kinds).view())
+    index, columns = pd.RangeIndex(len(rows)), _headings(*kinds).view()
+    table: pd.DataFrame = create_dataframe_from_blocks(blocks, index, columns)
     table.attrs = attrs
     return table
 

@@ -100,17 +100,31 @@ def searches(sizes: tuple[int, ...]) -> Iterator[Figure]:
             if records == 100_000:
                 yield _throughput(stage, work)
             if records == 1_000_000:
+                yield from _beside_flat(stage, work)
                 yield from _everything_else(stage, work)
         if records == 1_000_000:
-            yield from _peers(work, now["similar"], built)
+            yield from _approximate_peers(work, built)
 
 
-def _peers(work: Searches, median: float, built: float) -> Iterator[Figure]:
+def _beside_flat(stage: Stage, work: Searches) -> Iterator[Figure]:
+    """In turns of 100 queries, since a machine's speed drifts."""
+    points, index = work.points.astype(np.float32), faiss.IndexFlatL2(work.points.shape[1])
+    index.add(points)
+    ours, theirs = [], []
+    for start in range(0, len(work.asked), 100):
+        asked = work.asked[start : start + 100]
+        ours.append(milliseconds(partial(work.ask, stage), asked)[0])
+        theirs.append(milliseconds(lambda each: index.search(points[each[1]][None], 11), asked)[0])
+    yield Figure("in turns: similar p50, ms", np.median(ours))
+    yield Figure("in turns: faiss IndexFlatL2 p50, ms", np.median(theirs))
+    yield Figure("similar, times as fast as IndexFlatL2", np.median(theirs) / np.median(ours), least=2)
+
+
+def _approximate_peers(work: Searches, built: float) -> Iterator[Figure]:
     width = work.points.shape[1]
     graph = faiss.IndexHNSWFlat(width, 16)
     graph.hnsw.efSearch = 64
     for name, index in (
-        ("IndexFlatL2", faiss.IndexFlatL2(width)),
         ("IndexLSH, 1,024 bits", faiss.IndexLSH(width, 1_024)),
         ("HNSW, M = 16", graph),
     ):
@@ -119,8 +133,6 @@ def _peers(work: Searches, median: float, built: float) -> Iterator[Figure]:
         seconds, theirs, recall = work.by_peer(index)
         yield Figure(f"faiss {name}: p50, ms", theirs)
         yield Figure(f"faiss {name}: recall", recall)
-        if name == "IndexFlatL2":
-            yield Figure("similar, times as fast as IndexFlatL2", theirs / median, least=2)
     yield Figure("faiss HNSW: build, s", seconds)
     yield Figure("whole build, times as fast as HNSW's", seconds / built, least=5)
 

@@ -40,7 +40,7 @@ def _people(site: str, count: int, mean_age: float, random: np.random.Generator)
 
     def level(name: str, position: np.ndarray) -> np.ndarray:
         levels = np.array(STUDY.columns[name].levels)
-        return np.take(levels, np.rint(position).astype(int), mode="clip")
+        return np.asarray(levels.take(np.rint(position).astype(int), mode="clip"))
 
     age = (mean_age + noise(14)).clip(18, 90)
     male = random.random(count) < 0.5

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -104,7 +104,7 @@ class ColumnModel:
     def deviations(self) -> Floats:
         return self.scale.deviations[: self.coordinates.layout.width]
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         return notes_on(self.coordinates, self.scale, self.population, self.blur)
 
