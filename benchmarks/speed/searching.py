@@ -113,8 +113,8 @@ def _beside_flat(stage: Stage, work: Searches) -> Iterator[Figure]:
     ours, theirs = [], []
     for start in range(0, len(work.asked), 100):
         asked = work.asked[start : start + 100]
-        ours.append(milliseconds(partial(work.ask, stage), asked)[0])
-        theirs.append(milliseconds(lambda each: index.search(points[each[1]][None], 11), asked)[0])
+        ours.extend(milliseconds(partial(work.ask, stage), asked)[0])
+        theirs.extend(milliseconds(lambda each: index.search(points[each[1]][None], 11), asked)[0])
     yield Figure("in turns: similar p50, ms", np.median(ours))
     yield Figure("in turns: faiss IndexFlatL2 p50, ms", np.median(theirs))
     yield Figure("similar, times as fast as IndexFlatL2", np.median(theirs) / np.median(ours), least=2)

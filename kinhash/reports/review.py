@@ -73,7 +73,7 @@ def _wording(study: Study, facts: dict[str, Any], answers_queries: bool) -> dict
         "usual": Privacy(),
         "site": facts["site"],
     }
-    as_measured = (study.privacy, study.hashing) == (Privacy(), Hashing())
+    as_measured = not study.items and (study.privacy, study.hashing) == (Privacy(), Hashing())
     sections = tomllib.loads(files("kinhash.reports").joinpath("disclosures.toml").read_text("utf-8"))
     return {
         section: [
