@@ -1,7 +1,10 @@
 """From a site's export to checked records. Every source goes through this one path."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +29,8 @@ from platform_node.records.values import closest, find_column
 if TYPE_CHECKING:
     import pandas as pd
 
-_BATCH = 8  # columns that are turned into rows together: one cache line, and no second copy of the table
+_THREADS = min(os.cpu_count() or 1, 4)
+_BATCH = 8  # columns that are turned into rows together: one cache line
 
 
 def read_records(study: Study, data: "str | Path | pd.DataFrame", mapping: Path | None = None) -> Records:
@@ -219,15 +223,24 @@ class _Reading:
                 self._refuse_repeats(self.people, "")
                 if order is not None:
                     self._keep(self._latest(self.people, order))
-        names = list(self.study.columns)
-        cells, batch = np.empty((count, len(names))), np.empty((_BATCH, count))
-        for start in range(0, len(names), _BATCH):
-            part = names[start : start + _BATCH]
-            for name, column in zip(part, batch, strict=False):
-                self._fill(column, name, order)
-            cells[:, start : start + _BATCH] = batch[: len(part)].T
+        cells = np.empty((count, len(self.study.columns)))
+        _ = self.notation  # settled once, before the threads need it
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for found in pool.map(partial(self._batch, cells, order), range(0, cells.shape[1], _BATCH)):
+                self.report.problems += found.problems
+                self.report.warnings += found.warnings
+                self.report.coverage += found.coverage
         self._warn_of_gaps(cells.T)
         return cells
+
+    def _batch(self, cells: Floats, order: Floats | None, start: int) -> Report:
+        """Write some adjacent columns. They get a report of their own, so findings keep the study's order."""
+        own, names = copy(self), list(self.study.columns)[start : start + _BATCH]
+        own.report, batch = Report(""), np.empty((len(names), len(cells)))
+        for name, column in zip(names, batch, strict=True):
+            own._fill(column, name, order)
+        cells[:, start : start + _BATCH] = batch.T
+        return own.report
 
     def _fill(self, column: Floats, name: str, order: Floats | None) -> None:
         """Write each record's cell of one column."""

@@ -200,13 +200,12 @@ def to_mask(flags: Values) -> Mask:
 
 def to_floats(values: Values) -> Floats:
     """A writable copy, in which null is NaN."""
-    array = whole(values.cast(pa.float64(), safe=False))
-    if not len(array):
-        return np.zeros(0)
-    valid, data = array.buffers()
-    numbers = np.frombuffer(data, np.float64, len(array), array.offset * 8).copy()
-    if array.null_count:
-        numbers[np.flatnonzero(_gaps(array, valid))] = np.nan
+    floats, numbers, at = values.cast(pa.float64(), safe=False), np.empty(len(values)), 0
+    for chunk in filter(len, getattr(floats, "chunks", [floats])):
+        (valid, data), part = chunk.buffers(), numbers[at : (at := at + len(chunk))]
+        part[:] = np.frombuffer(data, np.float64, len(chunk), chunk.offset * 8)
+        if chunk.null_count:
+            part[_gaps(chunk, valid).nonzero()[0]] = np.nan
     return numbers
 
 

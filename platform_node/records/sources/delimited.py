@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -88,7 +89,8 @@ def _width(header: Header, rows: list[list[str]]) -> int:
 def _check_lines(content: bytes, columns: int, width: int) -> None:
     letters, step = np.frombuffer(content, np.uint8), 1 << 18
     parts = [letters[at : at + step] for at in range(0, len(letters), step)]
-    lines = max(sum(int(np.count_nonzero(part == end)) for part in parts) for end in b"\r\n")
+    with ThreadPoolExecutor() as pool:
+        lines = max(pool.map(lambda end: sum(int(np.count_nonzero(part == end)) for part in parts), b"\r\n"))
     check_size(lines, columns, width)
     # An empty line takes one byte in the file, and a cell in every column once it is parsed.
     if lines * columns > 4 * len(content) + limits.EXPANSION_FREE_BYTES:
