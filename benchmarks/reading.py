@@ -45,18 +45,18 @@ def made_up(rows: int, kinds: tuple[str, ...], width: int = COLUMNS) -> tuple[St
     return study, pd.DataFrame(table)
 
 
-def timed(work: Callable[..., object], *arguments: object, **options: object) -> np.ndarray:
-    """The best of five runs: seconds of CPU time over all threads, and of wall time."""
+def timed(*jobs: Callable[[], object]) -> np.ndarray:
+    """For each job, the best of five turns: seconds of CPU time over all threads, and of wall time."""
     runs = []
-    for _ in range(5):
+    for job in 5 * jobs:
         start = np.array([time.process_time(), time.perf_counter()])
-        work(*arguments, **options)
+        job()
         runs.append([time.process_time(), time.perf_counter()] - start)
-    return np.min(runs, axis=0)
+    return np.reshape(runs, (5, len(jobs), 2)).min(axis=0)
 
 
 def compare(name: str, study: Study, path: Path, **dialect: str) -> None:
-    ours, theirs = timed(read_records, study, path), timed(pd.read_csv, path, **dialect)
+    ours, theirs = timed(lambda: read_records(study, path), lambda: pd.read_csv(path, **dialect))
     cells = [
         f"{ours[clock]:.2f} / {theirs[clock]:.2f} = {ours[clock] / theirs[clock]:.2f}" for clock in (0, 1)
     ]
@@ -80,11 +80,11 @@ def main(rows: int) -> None:
         write_table(table, path)
         compare(f"mixed, {len(table):,} x 500", study, path)
         study, table = made_up(rows, KINDS["mixed"], 24)
-        print(f"A DataFrame of {rows:,} x 24: {timed(read_records, study, table)[0]:.2f} CPU s")
+        print(f"A DataFrame of {rows:,} x 24: {timed(lambda: read_records(study, table))[0, 0]:.2f} CPU s")
         write_table(table[:1_000], path)
-        print(f"A file of 1,000 x 24: {timed(read_records, study, path)[0] * 1000:.0f} CPU ms")
+        print(f"A file of 1,000 x 24: {timed(lambda: read_records(study, path))[0, 0] * 1000:.0f} CPU ms")
     typed = {name: str(value) for name, value in list(table.iloc[0].items())[1:25]}
-    seconds = timed(lambda: [parse_record(study, typed) for _ in range(1000)])[0]
+    seconds = timed(lambda: [parse_record(study, typed) for _ in range(1000)])[0, 0]
     print(f"parse_record, 24 values as text: {seconds:.3f} ms")
 
 
