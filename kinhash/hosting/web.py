@@ -1,6 +1,7 @@
 """Serves an ASGI application on the running event loop."""
 
 import asyncio
+import itertools
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -61,14 +62,17 @@ async def serving(
 class _Bounded(H11Protocol):
     """By itself, uvicorn keeps any number of silent connections for ever."""
 
+    _arrivals = itertools.count()
+    _arrival: int
     _cut: asyncio.TimerHandle
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._arrival = next(self._arrivals)
         self._cut = self.loop.call_later(limits.WEB_REQUEST_SECONDS, transport.abort)
         own = [each for each in self.connections if isinstance(each, _Bounded)]
         # The oldest make room, so that silent connections cannot keep a probe or an operator out.
-        for oldest in sorted(own, key=lambda each: each._cut.when())[: -limits.WEB_CONNECTIONS]:
+        for oldest in sorted(own, key=lambda each: each._arrival)[: -limits.WEB_CONNECTIONS]:
             oldest.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:

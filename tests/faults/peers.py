@@ -1,7 +1,7 @@
 """A sender that a test scripts, and seeded bad messages for it to send."""
 
 import random
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import grpc
 from google.protobuf.descriptor import FieldDescriptor as Field
@@ -36,11 +36,12 @@ def dial(network, address=None):
 async def status_after(channel, method, *contents):
     """Send these bytes, keep the stream open, and give the status with which the coordinator ends it."""
     stream = channel.stream_stream(SERVICE + method)()
-    for content in contents:
-        try:
+    # In turns, as a node does: a write to a stream that has ended makes gRPC report INTERNAL instead.
+    with suppress(grpc.aio.AioRpcError):
+        for content in contents:
             await stream.write(content)
-        except Exception:
-            break
+            if await stream.read() is grpc.aio.EOF:
+                break
     return await ending(stream)
 
 

@@ -1,5 +1,8 @@
+from unittest import mock
+
 import pytest
 
+from platform_node.maths.accounting import Ledger
 from tests.kit import Network, make_people, make_study
 from tests.reports.kit import run
 
@@ -14,6 +17,8 @@ def served(tmp_path_factory):
         make_people("north").to_csv(network.folder / "north.csv", index=False)
         choices = ["--fingerprint", fingerprint, "--data", network.folder / "north.csv", "--by", "A. Steward"]
         run("node", "approve", "fitness", *choices, "--home", network.home("north").path)
-        network.approve("south", study, fingerprint)
-        network.wait(study, fingerprint)
+        with mock.patch.object(Ledger, "charge", autospec=True, side_effect=Ledger.charge) as charge:
+            network.approve("south", study, fingerprint)
+            network.wait(study, fingerprint)
+        network.spent = sum(call.args[1] for call in charge.call_args_list) / len(study.sites)
         yield network

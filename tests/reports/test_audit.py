@@ -41,13 +41,14 @@ def audit(home, *arguments):
     return json.loads(run("node", "audit", "--json", "--home", home, *arguments))
 
 
-def test_everything_that_the_site_did_is_there_with_who_and_when_and_no_patient(north):
+def test_everything_that_the_site_did_is_there_with_who_and_when_and_no_patient(served, north):
     entries = audit(north)
     done = {(entry["action"], entry["actor"]) for entry in entries}
     assert {("approve", "A. Steward"), ("sum", "node"), ("upload", "node"), ("answer", "south")} <= done
     assert ("resolve", FORMULA) in done and {"ask", "predict"} <= dict(done).keys()
     sums = [entry["detail"] for entry in entries if entry["action"] == "sum"]
-    assert sum(float(text.split()[-4].rstrip("%")) for text in sums) == pytest.approx(100, abs=0.5)
+    logged = sum(float(text.split()[-4].rstrip("%")) for text in sums)
+    assert 0 < logged == pytest.approx(100 * served.spent, abs=0.5)
     times = [entry["at"] for entry in entries]
     assert times == sorted(times) and times[0] > "2025" and times[-1] <= timestamp()
     assert "north-0" not in json.dumps(entries)
