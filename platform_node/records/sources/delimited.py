@@ -184,19 +184,21 @@ def _with_numbers(
         start = body.text[: min(_LARGE, SAMPLE * 4 * body.width)].to_pybytes()
         size = max(map(start.rfind, b"\r\n")) + 1  # never in the middle of a letter
         first = body.parse(size, set(), on_uneven=lambda row: "skip")
-        fields = {
-            place: Field(name, first[str(place)], np.zeros(0, np.int64)) for place, name in read.items()
-        }
-        measures = [field for field in fields.values() if heading_key(field.heading) in request.measures]
+        measures = [
+            Field(name, first[str(place)], np.zeros(0, np.int64))
+            for place, name in read.items()
+            if heading_key(name) in request.measures
+        ]
         notation = notation_of(table, measures, request.mapping.decimal)
         shape = "[+-]?[0-9]*(?:[" + notation.decimal + "][0-9]*)?(?:[eE][+-]?[0-9]+)?"
         shape = "|".join([shape, *map(re.escape, _GAPS)]).replace("\\ ", " ")
+        # All columns in one call, since compiling the pattern costs more than matching a column.
+        cells = pa.chunked_array([chunk for place in read for chunk in first[str(place)].chunks], pa.string())
+        fitting = (matching(cells, shape) | blank(cells)).reshape(len(read), len(first)).all(axis=1)
         numbers = {
             place
-            for place, field in fields.items()
-            if notation.decimal
-            and heading_key(field.heading) in request.numeric
-            and (matching(field.values, shape) | blank(field.values)).all()
+            for (place, name), fits in zip(read.items(), fitting, strict=True)
+            if notation.decimal and fits and heading_key(name) in request.numeric
         }
         columns = body.parse(body.text.size, numbers, notation.decimal or ".")
         table.notation = notation if notation.decimal else None
