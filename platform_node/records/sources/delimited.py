@@ -194,11 +194,11 @@ def _with_numbers(
         shape = "|".join([shape, *map(re.escape, _GAPS)]).replace("\\ ", " ")
         # All columns in one call, since compiling the pattern costs more than matching a column.
         cells = pa.chunked_array([chunk for place in read for chunk in first[str(place)].chunks], pa.string())
-        fitting = (matching(cells, shape) | blank(cells)).reshape(len(read), len(first)).all(axis=1)
+        fitting = (matching(cells, shape) | blank(cells)).reshape(len(read), len(first))
         numbers = {
             place
             for (place, name), fits in zip(read.items(), fitting, strict=True)
-            if notation.decimal and fits and heading_key(name) in request.numeric
+            if notation.decimal and fits.all() and heading_key(name) in request.numeric
         }
         columns = body.parse(body.text.size, numbers, notation.decimal or ".")
         table.notation = notation if notation.decimal else None
