@@ -29,7 +29,8 @@ def holds_index_of(network, site):
 
 
 def holds_records(network, site):
-    return any((network.home(site).path / "builds").rglob("*.npy"))
+    # Unlike Path.rglob, os.walk survives a folder that the node deletes meanwhile.
+    return any(files for _, _, files in os.walk(network.home(site).path / "builds"))
 
 
 def test_a_refresh_swaps_the_index_and_spends_nothing(network, tmp_path):
