@@ -15,11 +15,11 @@ import pandas as pd
 
 import kinhash
 from benchmarks import datasets, peers
+from kinhash.api.exports import Export
+from kinhash.api.simulation import Federation
 from kinhash.evaluation import scoring
 from kinhash.evaluation.hiding import Hidden, hide
 from kinhash.evaluation.nearness import Nearness, standardised
-from kinhash.simulation import Federation
-from kinhash.stewarding import Export
 from kinhash_protocol.study import Study
 from platform_node.maths.columns.layout import Layout
 

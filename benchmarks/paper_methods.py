@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 
 import kinhash
 from benchmarks.datasets import split
+from kinhash.api.exports import Export
+from kinhash.api.site import Site
 from kinhash.evaluation.hiding import Hidden, hide
 from kinhash.evaluation.scoring import means
-from kinhash.site import Site
-from kinhash.stewarding import Export
 from kinhash_protocol.study import Study
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.features import Features

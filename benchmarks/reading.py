@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.datasets import BOOLEAN, category, number, ordinal
-from kinhash.output import write_table
+from kinhash.api.output import write_table
 from kinhash_protocol.study import Study
 from platform_node.records.reading import read_records
 from platform_node.records.values import parse_record

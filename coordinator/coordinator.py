@@ -10,21 +10,23 @@ from typing import Any
 import grpc
 from sqlalchemy import Engine
 
-from coordinator import certificates, enrolment, schema, studies
-from coordinator.overview import site_overview, study_overview
-from coordinator.presence import Presence
-from coordinator.registry import Registry
-from coordinator.service import Service
-from coordinator.state import State
-from coordinator.store import Change, Store
-from coordinator.tls import ServerCertificate
-from coordinator.traffic import Traffic
+from coordinator.members import enrolment, studies
+from coordinator.members.overview import site_overview, study_overview
+from coordinator.members.presence import Presence
+from coordinator.network.service import Service
+from coordinator.network.tls import ServerCertificate
+from coordinator.routing.traffic import Traffic
+from coordinator.storage import schema
+from coordinator.storage.registry import Registry
+from coordinator.storage.state import State
+from coordinator.storage.store import Change, Store
 from kinhash_protocol import limits
 from kinhash_protocol.addresses import is_loopback, split_address
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError, describe_fault
 from kinhash_protocol.invite import write_invite
 from kinhash_protocol.study import Study
 from kinhash_protocol.v1.identity_pb2 import Invite
+from kinhash_server import certificates
 
 log = logging.getLogger(__name__)
 

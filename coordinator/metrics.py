@@ -15,9 +15,9 @@ from prometheus_client.core import (
 )
 from sqlalchemy.exc import SQLAlchemyError
 
-from coordinator import certificates
 from coordinator.coordinator import Coordinator
-from coordinator.traffic import LATENCY_BOUNDS, Traffic
+from coordinator.routing.traffic import LATENCY_BOUNDS, Traffic
+from kinhash_server import certificates
 
 _SOFTWARE = version("kinhash")
 _DATABASE_SECONDS = 2

@@ -17,9 +17,9 @@ from kinhash_protocol.errors import (
 )
 
 if TYPE_CHECKING:
+    from kinhash.api.simulation import Federation, simulate
+    from kinhash.api.site import Clusters, Site, connect
     from kinhash.evaluation import Evaluation, evaluate
-    from kinhash.simulation import Federation, simulate
-    from kinhash.site import Clusters, Site, connect
 
 __all__ = [
     "Clusters",
@@ -40,13 +40,13 @@ __all__ = [
 
 # Loaded on first use, so that the command line starts without pandas and gRPC.
 _MODULES = {
-    "Clusters": "site",
-    "Site": "site",
-    "connect": "site",
+    "Clusters": "api.site",
+    "Site": "api.site",
+    "connect": "api.site",
     "Evaluation": "evaluation",
     "evaluate": "evaluation",
-    "Federation": "simulation",
-    "simulate": "simulation",
+    "Federation": "api.simulation",
+    "simulate": "api.simulation",
 }
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 from kinhash_protocol import errors
 
 LENGTH = struct.Struct(">I")

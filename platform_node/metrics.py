@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from sqlalchemy import func, select
 
-from platform_node import ledger
-from platform_node.build import Build
-from platform_node.link import SOFTWARE
+from platform_node.network.link import SOFTWARE
 from platform_node.node import Node
-from platform_node.schema import audit
+from platform_node.privacy import ledger
+from platform_node.storage.schema import audit
+from platform_node.studies.build import Build
 
 _STATES = ("building", "serving", "stuck")
 

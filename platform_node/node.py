@@ -15,23 +15,23 @@ from kinhash_protocol.manifest import Manifest, show_fingerprint
 from kinhash_protocol.signing import Identity
 from kinhash_protocol.v1.service_pb2 import Call, Reply
 from kinhash_protocol.v1.study_pb2 import Welcome
-from platform_node import ledger
-from platform_node.answering import Answerer
-from platform_node.answers import Answers
-from platform_node.asking import Asker
-from platform_node.build import Build, Site
-from platform_node.dialling import Route
-from platform_node.journal import Journal
-from platform_node.link import SOFTWARE, Link
 from platform_node.maths.accounting import DELTA
 from platform_node.maths.cells import Arrays, Records
 from platform_node.maths.randomness import subkey
-from platform_node.policy import PolicyFile
-from platform_node.queries import Queries
-from platform_node.shelf import Shelf
-from platform_node.status import study_status
-from platform_node.store import Store
-from platform_node.studies import NEWS_SECONDS, Studies
+from platform_node.network.dialling import Route
+from platform_node.network.link import SOFTWARE, Link
+from platform_node.privacy import ledger
+from platform_node.privacy.policy import PolicyFile
+from platform_node.queries.answering import Answerer
+from platform_node.queries.asking import Asker
+from platform_node.queries.queries import Queries
+from platform_node.queries.references import Answers
+from platform_node.storage.arrays import ArrayStore
+from platform_node.storage.store import Store
+from platform_node.studies.approvals import NEWS_SECONDS, Studies
+from platform_node.studies.build import Build, Site
+from platform_node.studies.journal import Journal
+from platform_node.studies.status import study_status
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Node:
         route = Route(settings["address"], settings["trusted_ca"], settings.get("proxy"))
         link = Link(route, identity, self._serve, self._on_welcome)
         policy = PolicyFile(home / "policy.toml")
-        self.site = Site(identity, store, Shelf(home / "builds"), Journal(store), link, policy, Signal())
+        self.site = Site(identity, store, ArrayStore(home / "builds"), Journal(store), link, policy, Signal())
         self.studies = Studies(self.site, approve_only=approve_only)
         self.answers = Answers(store, identity.site, subkey(secret, "references"))
         self._approve_only = approve_only

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 
 from benchmarks import datasets
+from kinhash.api.exports import Export
+from kinhash.api.site import Site
 from kinhash.control import Client
-from kinhash.homes import Home
 from kinhash.hosting import background, coordinator, node
-from kinhash.site import Site
-from kinhash.stewarding import Export
+from kinhash.hosting.homes import Home
 from kinhash_protocol.study import Study
 
 needs_public_data = pytest.mark.skipif(not datasets.FOLDER.is_dir(), reason="needs the public data sets")

@@ -10,9 +10,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import RidgeCV
 
 from benchmarks.curious.stage import Stage, r_squared
-from coordinator import schema
-from coordinator.merged import read_runs
-from coordinator.routing import Router
+from coordinator.routing.router import Router
+from coordinator.storage import schema
+from coordinator.storage.merged_tables import read_runs
 from kinhash_protocol.packing import WORD
 from platform_node.maths.hashing.scheme import scheme_for
 

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import datasets
 from benchmarks.curious.stage import Stage, r_squared, staged
 from kinhash_protocol.study import Study
-from platform_node.build import Ready
+from platform_node.studies.build import Ready
 
 
 def membership(study: Study, table: pd.DataFrame, builds: int, tenths: int) -> float:

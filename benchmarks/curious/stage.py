@@ -10,7 +10,7 @@ import pandas as pd
 import kinhash
 from benchmarks import datasets
 from kinhash_protocol.study import Study
-from platform_node.build import Ready
+from platform_node.studies.build import Ready
 
 UNLIMITED = {"queries_per_day": 10**6}  # the attempts count their own queries
 

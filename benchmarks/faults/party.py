@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kinhash.control import Client
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 
 FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)  # Debian's libfaketime
 _DISK = "size=200m"

@@ -17,8 +17,8 @@ import pandas as pd
 
 from benchmarks.faults.party import Party
 from benchmarks.faults.relay import Relay
+from kinhash.api.exports import Export
 from kinhash.hosting import coordinator, node
-from kinhash.stewarding import Export
 from kinhash_protocol.errors import UnavailableError
 from kinhash_protocol.invite import read_invite, write_invite
 from kinhash_protocol.study import Study

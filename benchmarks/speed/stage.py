@@ -11,8 +11,8 @@ import pandas as pd
 
 import kinhash
 from benchmarks.faults.relay import Relay
+from kinhash.api.exports import Export
 from kinhash.hosting.processes import spawned, wait_until_running
-from kinhash.stewarding import Export
 from kinhash_protocol.study import Study
 
 UNLIMITED = {"queries_per_day": 10**9}  # the only setting that is not the default

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from coordinator.console.operators import Operators, plain_name
-from coordinator.registry import Registry
-from coordinator.throttle import Throttle
+from coordinator.storage.registry import Registry
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, UnavailableError
 from kinhash_protocol.study import Study
+from kinhash_server.throttle import Throttle
 
 log = logging.getLogger(__name__)
 _WAITING_LOGINS = 16

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coordinator.console.rendering import counted, duration, number
-from coordinator.traffic import Minute
+from coordinator.routing.traffic import Minute
 
 _CHUNK = 2**20
 

@@ -8,10 +8,10 @@ import unicodedata
 from cryptography.exceptions import InvalidKey
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
-from coordinator import schema
-from coordinator.registry import Registry
-from coordinator.state import State
-from coordinator.store import Change
+from coordinator.storage import schema
+from coordinator.storage.registry import Registry
+from coordinator.storage.state import State
+from coordinator.storage.store import Change
 from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError, StudyError
 

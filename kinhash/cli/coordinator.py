@@ -12,7 +12,7 @@ from kinhash.cli import lifetime
 from kinhash.cli.health import MonitorOption, health_command
 from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyFile, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say
-from kinhash.homes import Home, user_name
+from kinhash.hosting.homes import Home, user_name
 from kinhash_protocol.errors import StudyError
 
 log = logging.getLogger(__name__)
@@ -55,8 +55,8 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Set up a coordinator and its certificate authority."""
-    from coordinator.certificates import chosen_authorities
     from kinhash.hosting import coordinator
+    from kinhash_server.certificates import chosen_authorities
 
     trusted = chosen_authorities(ca_file, public=public_ca)
     place = Home.of("coordinator", home)
@@ -255,7 +255,7 @@ def _pair(option: str, certificate: Path | None, key: Path | None) -> tuple[Path
 
 
 def _offer(command: str, file: Path, by: str | None, home: Path | None, as_json: bool) -> None:
-    from kinhash.files import load_study
+    from kinhash.api.files import load_study
 
     entry = call(home, command, definition=load_study(file).as_mapping(), by=by or user_name())
     if as_json:

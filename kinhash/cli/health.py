@@ -7,7 +7,7 @@ import typer
 
 from kinhash.cli.options import HomeOption
 from kinhash.cli.printing import JsonOption, print_json, say
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 
 MonitorOption = Annotated[
     str | None,

@@ -12,7 +12,7 @@ from kinhash.cli.health import MonitorOption, health_command
 from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
 from kinhash.cli.study import MapOption, print_report
-from kinhash.homes import Home, user_name
+from kinhash.hosting.homes import Home, user_name
 from kinhash_protocol.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def join(
     as_json: JsonOption = False,
 ) -> None:
     """Make this node's keys, and enrol it with the coordinator."""
-    from kinhash.files import invite_text
+    from kinhash.api.files import invite_text
     from kinhash.hosting import node
 
     joined = node.join(Home.of("node", home), invite_text(invite), by or user_name(), contact or "", proxy)
@@ -91,10 +91,10 @@ def serve(
 ) -> None:
     """Stay connected to the coordinator, build approved studies and answer queries, until stopped."""
     stop = lifetime.prepare(attached=attached)
-    from coordinator.certificates import chosen_authorities
     from kinhash.hosting import node
     from kinhash.hosting.schedule import refresh_until
     from kinhash_protocol.addresses import split_address
+    from kinhash_server.certificates import chosen_authorities
 
     if coordinator:
         split_address(coordinator)
@@ -157,7 +157,7 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Take part in a study with this export. The build starts when the last site approves."""
-    from kinhash.stewarding import Export, study_of
+    from kinhash.api.exports import Export, study_of
 
     with reach_node(home) as node:
         review = node.call("review", study=study, fingerprint=fingerprint)
@@ -192,10 +192,10 @@ def refresh(
     as_json: JsonOption = False,
 ) -> None:
     """Read the approved source again and swap the index. It spends no privacy."""
-    from kinhash import stewarding
+    from kinhash.api import exports
 
     with reach_node(home) as node, working("Reading and hashing the data"):
-        done = stewarding.refresh(node, study, by or user_name(), data, mapping, allow_shorter=allow_shorter)
+        done = exports.refresh(node, study, by or user_name(), data, mapping, allow_shorter=allow_shorter)
     if as_json:
         return print_json([state for state, _ in done])
     for state, report in done:

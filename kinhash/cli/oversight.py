@@ -17,7 +17,7 @@ from kinhash.cli.node import DATA_HELP, reach_node
 from kinhash.cli.options import HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
 from kinhash.cli.study import MapOption, print_report
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import StudyError
 
 if TYPE_CHECKING:
@@ -47,9 +47,9 @@ def review(
     as_json: JsonOption = False,
 ) -> None:
     """Show what approving a study would mean: who gets what, and what risk remains. Sends nothing."""
+    from kinhash.api.exports import Export, study_of
     from kinhash.reports.review import describe, review_page, review_text
-    from kinhash.stewarding import Export, study_of
-    from platform_node.policy import PolicyFile
+    from platform_node.privacy.policy import PolicyFile
 
     if mapping and not data:
         raise StudyError("--map says how to read an export, so name the export with --data.")

@@ -7,7 +7,7 @@ import typer
 
 from kinhash.cli.options import HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
-from kinhash.homes import Home, user_name
+from kinhash.hosting.homes import Home, user_name
 from kinhash_protocol.errors import StudyError
 
 app = typer.Typer()
@@ -76,8 +76,8 @@ def fill(
     as_json: JsonOption = False,
 ) -> None:
     """Write this site's table with its gaps filled. It asks nobody."""
-    from kinhash.output import write_table
-    from kinhash.site import connect
+    from kinhash.api.output import write_table
+    from kinhash.api.site import connect
 
     _refuse_overwriting_source(home, study, output)
     with working("Filling"):
@@ -106,8 +106,8 @@ def cluster(
     """Cluster the joint population. Every site gets the same profiles."""
     import json
 
-    from kinhash.output import write_table
-    from kinhash.site import connect
+    from kinhash.api.output import write_table
+    from kinhash.api.site import connect
 
     _refuse_overwriting_source(home, study, output, profiles, report)
     with working("Clustering"):

@@ -49,7 +49,7 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Run a federation on this machine, until stopped. Query it with each site's --home."""
-    from kinhash import simulation
+    from kinhash.api import simulation
 
     with working("Reading the data and building"):
         federation = simulation.simulate(study, named_sites(data), home)

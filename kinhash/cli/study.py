@@ -74,7 +74,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Show what would be read from an export, and every problem in it."""
-    from kinhash.files import load_study
+    from kinhash.api.files import load_study
     from platform_node.records.reading import check_records
 
     report = check_records(load_study(study), data, mapping)

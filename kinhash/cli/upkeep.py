@@ -11,7 +11,7 @@ from kinhash.cli.coordinator import database_url
 from kinhash.cli.node import ProxyOption
 from kinhash.cli.options import ByOption, HomeOption
 from kinhash.cli.printing import JsonOption, note, print_json, say, working
-from kinhash.homes import Home, user_name
+from kinhash.hosting.homes import Home, user_name
 from kinhash_protocol.errors import NotFoundError, StudyError
 
 node_app = typer.Typer()
@@ -34,7 +34,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check name, port, proxy, certificate, HTTP/2, login and data, and name the step that fails."""
-    from kinhash.files import invite_text
+    from kinhash.api.files import invite_text
     from kinhash.hosting.checkup import Checkup
 
     first_start = os.environ.get("KINHASH_INVITE_FILE")  # as in a container
@@ -117,12 +117,12 @@ def move(
     as_json: JsonOption = False,
 ) -> None:
     """Give a stopped coordinator another address or CA. Its sites and studies stay."""
-    from coordinator import schema
-    from coordinator.certificates import chosen_authorities
-    from coordinator.store import Store
+    from coordinator.storage import schema
+    from coordinator.storage.store import Store
     from kinhash.hosting import database
     from kinhash.hosting.locking import locked
     from kinhash_protocol.addresses import split_address
+    from kinhash_server.certificates import chosen_authorities
 
     given = {"address": address, "trusted_ca": chosen_authorities(ca_file, public=public_ca)}
     if not (changes := {name: value for name, value in given.items() if value is not None}):
@@ -152,7 +152,7 @@ def ca(home: HomeOption = None) -> None:
 
 
 def _settings(home: Home) -> dict[str, str]:
-    from coordinator import schema
+    from coordinator.storage import schema
     from kinhash.hosting import database
 
     with database.looked_at(home, database_url(), older_too=True) as connection:

@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 from sqlalchemy import URL, create_engine
 
-from coordinator import schema
-from coordinator.merged import read_runs
-from coordinator.store import Store
+from coordinator.storage import schema
+from coordinator.storage.merged_tables import read_runs
+from coordinator.storage.store import Store
+from kinhash.api.simulation import Federation, simulate
 from kinhash.cli.printing import print_table, say, shown, working
 from kinhash.cli.queries import print_matches, print_profiles
 from kinhash.demo.people import STUDY, hospitals
-from kinhash.simulation import Federation, simulate
 
 
 def tour() -> None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from kinhash.api.simulation import Federation
+from kinhash.api.site import Site
 from kinhash.evaluation import scoring
 from kinhash.evaluation.hiding import Hidden
 from kinhash.evaluation.population import Population
 from kinhash.evaluation.scoring import Marking
-from kinhash.simulation import Federation
-from kinhash.site import Site
 from kinhash_protocol.errors import UnavailableError
 from platform_node.maths.cells import Cells, Floats, Integers
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kinhash.api.exports import Data
+from kinhash.api.files import load_study
+from kinhash.api.simulation import Federation
 from kinhash.evaluation import results, scoring
 from kinhash.evaluation.arms import ARMS, Arm, built
 from kinhash.evaluation.hiding import Hidden, hide
 from kinhash.evaluation.nearness import NEAREST, Nearness, standardised
 from kinhash.evaluation.population import Population
 from kinhash.evaluation.results import Evaluation
-from kinhash.files import load_study
-from kinhash.simulation import Federation
-from kinhash.stewarding import Data
 from kinhash_protocol.errors import DataError, StudyError
 from kinhash_protocol.study import Study
 from platform_node.maths.cells import Integers, SparseCells, dense

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from kinhash.stewarding import Data, Export
+from kinhash.api.exports import Data, Export
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.errors import DataError, StudyError
 from kinhash_protocol.study import Study

@@ -9,11 +9,11 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from coordinator import schema as coordinator_schema
-from kinhash.homes import Home
+from coordinator.storage import schema as coordinator_schema
 from kinhash.hosting import backup_file, database
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
-from platform_node.schema import builds
+from platform_node.storage.schema import builds
 
 SHELVED = ("records_name", "model_name", "index_name")
 _PATIENCE_SECONDS = 600

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from kinhash.api.files import read_invite_file
 from kinhash.control import Client
-from kinhash.files import read_invite_file
-from kinhash.homes import Home, user_name
 from kinhash.hosting import background, database
+from kinhash.hosting.homes import Home, user_name
 from kinhash.hosting.locking import RunningError, locked
 from kinhash_protocol.addresses import split_address
 from kinhash_protocol.errors import NotFoundError, UnavailableError
 from kinhash_protocol.invite import read_invite
 from kinhash_protocol.signing import Identity
-from platform_node import doctor, schema
-from platform_node.dialling import Route
-from platform_node.doctor_network import Probe
+from platform_node.network import doctor
+from platform_node.network.dialling import Route
+from platform_node.network.doctor_steps import Probe
+from platform_node.storage import schema
 
 
 def first_invite(file: Path) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
-from coordinator.certificates import new_self_signed
 from kinhash import control
-from kinhash.homes import Home
 from kinhash.hosting import background
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import KinhashError, RefusedError, UnavailableError, describe_fault
+from kinhash_server.certificates import new_self_signed
 
 log = logging.getLogger(__name__)
 Commands = Mapping[str, Callable[..., Any]]

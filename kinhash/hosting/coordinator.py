@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from coordinator import metrics, schema
+from coordinator import metrics
 from coordinator.console.access import Access
 from coordinator.console.operators import Operators
 from coordinator.coordinator import Coordinator, initialise
+from coordinator.storage import schema
 from kinhash.control import Caller
-from kinhash.homes import Home
 from kinhash.hosting import background, database
 from kinhash.hosting.console import Console, ConsoleOptions
 from kinhash.hosting.control_port import Commands, Direct, listening
+from kinhash.hosting.homes import Home
 from kinhash.hosting.locking import locked
 from kinhash_protocol.study import Study
 

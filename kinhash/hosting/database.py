@@ -16,13 +16,13 @@ from typing import Any
 from sqlalchemy import URL, Column, Connection, Engine, MetaData, String, Table, create_engine, event, inspect
 from sqlalchemy.exc import DBAPIError
 
-from kinhash.homes import Home
 from kinhash.hosting import postgres
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
 
 STEPS = {
-    "node": Path(str(resources.files("platform_node.migrations"))),
-    "coordinator": Path(str(resources.files("coordinator.migrations"))),
+    "node": Path(str(resources.files("platform_node.storage.migrations"))),
+    "coordinator": Path(str(resources.files("coordinator.storage.migrations"))),
 }
 # Laid out as Alembic expects, so that an up-to-date database opens without loading Alembic.
 VERSION = Table("schema_version", MetaData(), Column("version_num", String(32), primary_key=True))

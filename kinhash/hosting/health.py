@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future
 
 from kinhash.control import Client
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import UnavailableError
 
 

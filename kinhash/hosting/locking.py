@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from kinhash.control import Client
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
 
 _PATIENCE_SECONDS = 120  # a single command may hold the home while it reads a large export

@@ -5,13 +5,15 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmana
 from functools import partial
 
 from kinhash.control import Caller
-from kinhash.homes import Home
 from kinhash.hosting import background, database
 from kinhash.hosting.control_port import Commands, Direct, listening
+from kinhash.hosting.homes import Home
 from kinhash.hosting.locking import locked
-from platform_node import joining, metrics, schema
+from platform_node import metrics
+from platform_node.network import joining
 from platform_node.node import Node
-from platform_node.store import Store
+from platform_node.storage import schema
+from platform_node.storage.store import Store
 
 
 def join(home: Home, invite: str, by: str, contact: str = "", proxy: str | None = None) -> dict[str, str]:

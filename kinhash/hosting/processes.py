@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kinhash.control import Client
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import UnavailableError
 
 _START_SECONDS = 120

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from kinhash.control import Caller, Client
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from typing import Any
 from sqlalchemy import Connection, MetaData, Table
 from sqlalchemy.exc import DBAPIError
 
-from kinhash.homes import Home
 from kinhash.hosting import backup_file, database
+from kinhash.hosting.homes import Home
 from kinhash.hosting.locking import locked
 from kinhash_protocol import audit_chain
 from kinhash_protocol.audit_chain import Entry

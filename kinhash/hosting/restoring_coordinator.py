@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from coordinator import schema
-from kinhash.homes import Home
+from coordinator.storage import schema
 from kinhash.hosting import database
+from kinhash.hosting.homes import Home
 from kinhash.hosting.restoring import restoring
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.errors import RefusedError

@@ -11,23 +11,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kinhash.homes import Home
 from kinhash.hosting import backup_file, database
 from kinhash.hosting.backup import SHELVED, shelved_sets
+from kinhash.hosting.homes import Home
 from kinhash.hosting.restoring import Restoring, Row, restoring
 from kinhash_protocol.errors import RefusedError
 from kinhash_protocol.manifest import Manifest, show_fingerprint
-from platform_node import models, schema
-from platform_node.index import Index
+from platform_node.maths import models
 from platform_node.maths.cells import Records
-from platform_node.shelf import Shelf
-from platform_node.studies import FORGOTTEN, LIVE
+from platform_node.storage import schema
+from platform_node.storage.arrays import ArrayStore
+from platform_node.studies.approvals import FORGOTTEN, LIVE
+from platform_node.studies.index import Index
 
 _RECORDS = ("source", "mapping", "data_at", *SHELVED)
 
 
 def restore(home: Home, file: Path, by: str) -> dict[str, Any]:
-    shelf = Shelf(home.path / "builds")
+    shelf = ArrayStore(home.path / "builds")
     with restoring(home, file, schema.metadata) as job:
         theirs, ours = (database.settings_in(side, schema.settings) for side in (job.backup, job.present))
         if "site" not in theirs:
@@ -61,7 +62,7 @@ def restore(home: Home, file: Path, by: str) -> dict[str, Any]:
         return summary | {"studies": sorted({row["study"] for row in live})}
 
 
-def _is_whole(shelf: Shelf, row: Mapping[Any, Any]) -> bool:
+def _is_whole(shelf: ArrayStore, row: Mapping[Any, Any]) -> bool:
     """True if the build has finished, and its arrays load."""
     if not row["index_name"]:
         return False
@@ -95,7 +96,7 @@ def _roll_back(job: Restoring, home: Home, row: Row) -> bool:
     if not saved or not saved["index_name"]:
         return False
     _shelve(job.folder, home.path, saved)  # before the database names them
-    if not _is_whole(Shelf(home.path / "builds"), saved):
+    if not _is_whole(ArrayStore(home.path / "builds"), saved):
         return False
     job.present.execute(schema.builds.update().filter_by(**key), {name: saved[name] for name in _RECORDS})
     return True

@@ -7,7 +7,7 @@ import threading
 import time
 
 from kinhash.control import Client
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 
 log = logging.getLogger(__name__)
 

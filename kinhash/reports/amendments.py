@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from kinhash.stewarding import study_of
+from kinhash.api.exports import study_of
 from kinhash_protocol.differences import differences
 
 _MORE = "More is used about each patient."

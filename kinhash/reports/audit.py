@@ -193,7 +193,7 @@ def _append_rows(page: list[Entry], scratch: Path, file: IO[bytes]) -> None:
 def _write_table(entries: list[Entry], path: Path) -> None:
     import pandas as pd
 
-    from kinhash.output import write_table
+    from kinhash.api.output import write_table
 
     write_table(pd.DataFrame(entries, columns=list(Entry._fields)), path)
 

@@ -1,6 +1,6 @@
 """The cluster report. It is made from the shared profiles alone, never from this site's members."""
 
-from kinhash.frames import Clusters
+from kinhash.api.frames import Clusters
 from kinhash.reports import plots
 from kinhash.reports.pages import render
 from kinhash.reports.traits import Traits

@@ -9,13 +9,13 @@ from collections import Counter
 from importlib.resources import files
 from typing import Any
 
+from kinhash.api.exports import study_of
 from kinhash.reports.amendments import changes
 from kinhash.reports.pages import TEMPLATES, render, series
-from kinhash.stewarding import study_of
 from kinhash_protocol import limits
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.study import Column, Hashing, Privacy, Study
-from platform_node.policy import Policy
+from platform_node.privacy.policy import Policy
 from platform_node.records.report import Finding, Report
 
 

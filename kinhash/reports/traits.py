@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinhash.frames import Clusters
+from kinhash.api.frames import Clusters
 from kinhash_protocol.study import Column, Study
 from platform_node.maths.cells import Floats
 from platform_node.maths.features import Features, scores

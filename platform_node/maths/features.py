@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from kinhash_protocol.study import Column, Study
+from kinhash_protocol.study import Column, Interval, Study
 from platform_node.maths.cells import Cells, Floats, SparseCells
 
 
@@ -93,8 +93,12 @@ class Features:
         names = list(self.study.columns)
         for position, column in enumerate(self.study.columns.values()):
             for other, wanted in column.applies_if.items():
-                codes = [self.study.columns[other].choices.index(choice) for choice in wanted]
-                allowed[:, position] &= np.isin(cells[:, names.index(other)], codes)
+                values = cells[:, names.index(other)]
+                if isinstance(wanted, Interval):
+                    allowed[:, position] &= (wanted.ends[0] <= values) & (values <= wanted.ends[1])
+                else:
+                    codes = [self.study.columns[other].choices.index(choice) for choice in wanted]
+                    allowed[:, position] &= np.isin(values, codes)
         return allowed
 
 

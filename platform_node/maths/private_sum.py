@@ -46,10 +46,12 @@ Rounds: TypeAlias = Generator[Sum, Floats, _Result]
 class Budget:
     epsilon: float  # infinite with the noise off
     sites: int
+    portion: float = 1.0  # of the build's budget, which all the sums' shares together may use
 
     def site_noise(self, sensitivity: float, share: float) -> float:
         """The standard deviation that each site adds: the other sites' noise alone must be enough."""
-        return sensitivity / math.sqrt(share * cost_of(self.epsilon) * max(self.sites - 1, 1))
+        cost = share * self.portion * cost_of(self.epsilon)
+        return sensitivity / math.sqrt(cost * max(self.sites - 1, 1))
 
     def noise(self, sensitivity: float, share: float) -> float:
         """The standard deviation of the noise in each entry of a total."""

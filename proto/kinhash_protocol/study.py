@@ -3,11 +3,19 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PlainValidator,
+    Tag,
+    model_validator,
+)
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import StudyError
@@ -91,6 +99,33 @@ Scalar = Annotated[bool | int | float | str, PlainValidator(_scalar)]
 Scalars = Annotated[tuple[Scalar, ...], BeforeValidator(_listed)]
 
 
+class Interval(Settings):
+    """A condition on a number. Both ends are included."""
+
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if (self.min is None and self.max is None) or self.ends[0] > self.ends[1]:
+            raise ValueError("give min, max or both, with min no higher than max")
+        return self
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+
+
+def _kind_of_condition(given: Any) -> str:
+    return "interval" if isinstance(given, Mapping | Interval) else "levels"
+
+
+Condition = Annotated[
+    Annotated[Interval, Tag("interval")] | Annotated[Scalars, Tag("levels")],
+    Discriminator(_kind_of_condition),
+]
+
+
 class Column(Settings):
     type: Literal["number", "ordinal", "category", "boolean"]
     label: Text = ""
@@ -102,7 +137,19 @@ class Column(Settings):
     better: Literal["higher", "lower"] = "higher"
     missing: Scalars = ()
     weight: Annotated[float, Field(ge=0, le=100)] = 1.0
-    applies_if: dict[str, Scalars] = Field(default_factory=dict)
+    applies_if: dict[str, Condition] = Field(default_factory=dict)
+    role: Literal["baseline", "treatment", "outcome"] = "baseline"
+    event: Heading | None = None  # this column is a time to that event, censored where it is false
+    whole: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_baseline_is_matched(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and given.get("role") in ("treatment", "outcome"):
+            if given.get("weight", 0) != 0:
+                raise ValueError(f'a column with role = "{given["role"]}" has weight 0; leave the weight out')
+            return {**given, "weight": 0}
+        return given
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -116,6 +163,10 @@ class Column(Settings):
                 raise ValueError('scale = "log" needs a range that starts at 0 or above')
         elif self.range is not None or self.scale != "linear":
             raise ValueError(f"range and scale are for numbers, and this column is {self.type}")
+        if self.whole and (self.range is None or math.ceil(self.range[0]) > self.range[1]):
+            raise ValueError("whole = true is for a number whose range holds a whole number")
+        if self.event and (self.role != "outcome" or self.range is None or self.range[0] < 0):
+            raise ValueError('event is for a time: a number from 0 up, with role = "outcome"')
         if self.type in ("ordinal", "category"):
             if len(self.levels) < 2:
                 raise ValueError(f"type {self.type} needs levels = [...] with two or more entries")
@@ -143,8 +194,8 @@ class Items(Column):
     def _is_one_scale(self) -> Self:
         if self.type == "category":
             raise ValueError("items must be of type number, ordinal or boolean")
-        if self.applies_if:
-            raise ValueError("applies_if is for [columns], not [items]")
+        if self.applies_if or self.role != "baseline":
+            raise ValueError("applies_if and role are for [columns], not [items]")
         _refuse_repeats(map(str, self.names), "the item")
         return self
 
@@ -153,6 +204,7 @@ class Privacy(Settings):
     epsilon: Annotated[float | Literal["none"], PlainValidator(_epsilon)] = 8.0
     min_group: Annotated[int, Field(ge=1, le=10_000, strict=True)] = 10
     queries_per_day: Annotated[int, Field(ge=0, le=10**12, strict=True)] = 100
+    search: Literal["private", "exact"] = "private"
 
 
 class Hashing(Settings):
@@ -196,14 +248,21 @@ class Study(Settings):
             raise ValueError(f"columns and category levels together exceed the limit of {limits.FEATURES:,}")
         for name, column in self.columns.items():
             for other, wanted in column.applies_if.items():
-                place = f"columns.{name}.applies_if"
-                if other == name or other not in self.columns or not self.columns[other].choices:
-                    raise ValueError(
-                        f"{place}: {other!r} must be another ordinal, category or boolean column"
-                    )
-                if not wanted or not set(wanted) <= set(self.columns[other].choices):
-                    raise ValueError(f"{place}: {other} takes one of {list(self.columns[other].choices)}")
+                self._check_condition(name, other, wanted)
+            event = self.columns.get(column.event or "")
+            if column.event and not (event and event.type == "boolean" and event.role == "outcome"):
+                raise ValueError(f'columns.{name}.event must name a boolean column with role = "outcome"')
         return self
+
+    def _check_condition(self, name: str, other: str, wanted: Condition) -> None:
+        place = f"columns.{name}.applies_if"
+        if other == name or other not in self.columns:
+            raise ValueError(f"{place}: {other!r} must be another column")
+        if not (choices := self.columns[other].choices):
+            if not isinstance(wanted, Interval):
+                raise ValueError(f"{place}: {other} is a number, so give it as {{ min = ..., max = ... }}")
+        elif isinstance(wanted, Interval) or not wanted or not set(wanted) <= set(choices):
+            raise ValueError(f"{place}: {other} takes one of {list(choices)}")
 
     @cached_property
     def variables(self) -> dict[str, Column]:

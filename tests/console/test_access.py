@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from coordinator import schema
 from coordinator.console import access
+from coordinator.storage import schema
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError
 from tests.console.kit import PASSWORD, Visitor, link, soup, words

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from kinhash.files import read_invite_file
+from kinhash.api.files import read_invite_file
 from kinhash_protocol.invite import read_invite
 from tests.console.kit import PASSWORD, base_of, link, study_file
 

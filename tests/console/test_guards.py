@@ -6,15 +6,15 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from coordinator import certificates
 from coordinator.console import address
 from coordinator.console.pages import audit, home, operators, sites, studies, traffic
 from kinhash.control import Client
-from kinhash.homes import Home
 from kinhash.hosting import console, coordinator
 from kinhash.hosting.console import ConsoleOptions
+from kinhash.hosting.homes import Home
 from kinhash_protocol import limits
 from kinhash_protocol.errors import KinhashError
+from kinhash_server import certificates
 from tests.console.kit import Visitor, link, study_file, words
 from tests.kit import eventually
 

@@ -13,11 +13,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
-from coordinator import schema
+from coordinator.storage import schema
 from kinhash.cli import app
 from kinhash.control import Client, NotRunningError
-from kinhash.homes import Home
 from kinhash.hosting import coordinator, node
+from kinhash.hosting.homes import Home
 from kinhash.hosting.processes import spawned
 from kinhash_protocol.errors import KinhashError
 from tests.console.kit import PASSWORD, Visitor

@@ -6,13 +6,15 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator import certificates, schema, traffic
 from coordinator.console import charts
 from coordinator.console.pages import audit
 from coordinator.console.pages.traffic import summary
+from coordinator.routing import traffic
+from coordinator.storage import schema
 from kinhash.hosting import node
 from kinhash_protocol.differences import differences
 from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
+from kinhash_server import certificates
 from tests.console.kit import Visitor, link, soup, study_file, words
 from tests.kit import COLUMNS, eventually, make_people, make_study
 

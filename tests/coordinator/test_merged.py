@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator.merged import MergedTables, count_records, read_runs
+from coordinator.storage.merged_tables import MergedTables, count_records, read_runs
 from kinhash_protocol.errors import RefusedError
 from kinhash_protocol.packing import RUN, pack, spread
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coordinator.routing import _merge
+from coordinator.routing.router import _merge
 from kinhash_protocol import limits
 from kinhash_protocol.packing import DISTANCE, pack
 from kinhash_protocol.v1 import query_pb2 as pb

@@ -3,11 +3,11 @@
 import pytest
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from coordinator import schema
-from coordinator.state import State
-from coordinator.store import Store
-from kinhash.homes import Home
+from coordinator.storage import schema
+from coordinator.storage.state import State
+from coordinator.storage.store import Store
 from kinhash.hosting import database, postgres
+from kinhash.hosting.homes import Home
 from kinhash_protocol import audit_chain, limits
 from kinhash_protocol.errors import RefusedError, UnavailableError
 from tests.kit import Network, eventually, make_study

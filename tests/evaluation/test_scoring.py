@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from kinhash.api.exports import Export
 from kinhash.evaluation import scoring
 from kinhash.evaluation.hiding import Hidden, hide
 from kinhash.evaluation.nearness import Nearness, standardised
-from kinhash.stewarding import Export
 from platform_node.maths.cells import SparseCells, dense
 from platform_node.maths.columns.layout import Layout
 from tests.kit import make_people, make_study

@@ -7,8 +7,8 @@ import grpc
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from kinhash_protocol.v1.service_pb2 import ConnectRequest, ConnectResponse, Frame
-from platform_node.dialling import Route
-from platform_node.link import log_in
+from platform_node.network.dialling import Route
+from platform_node.network.link import log_in
 
 SERVICE = "/kinhash_protocol.v1.CoordinatorService/"
 _NUMBERS = [0, 1, 2, 3, 50, 51, 255, 2**16, 2**31 - 1]

@@ -12,7 +12,8 @@ from contextlib import suppress
 import pytest
 from grpc import StatusCode
 
-from coordinator import routing, service
+from coordinator.network import service
+from coordinator.routing import router
 from kinhash_protocol import limits, signing
 from kinhash_protocol.errors import KinhashError, RefusedError
 from kinhash_protocol.invite import read_invite, write_invite
@@ -22,10 +23,10 @@ from kinhash_protocol.v1 import query_pb2, study_pb2
 from kinhash_protocol.v1.build_pb2 import Signed
 from kinhash_protocol.v1.identity_pb2 import JoinRequest
 from kinhash_protocol.v1.service_pb2 import Call, ConnectRequest, ConnectResponse, Reply
-from platform_node import journal
-from platform_node.keys import agree, make_offer
-from platform_node.link import log_in
+from platform_node.network.link import log_in
 from platform_node.node import Node
+from platform_node.studies import journal
+from platform_node.studies.keys import agree, make_offer
 from tests.faults.peers import damaged, dial, logged_in, status_after, variants
 from tests.kit import Network, eventually, make_study
 
@@ -157,14 +158,14 @@ def test_calls_from_a_node(serving, monkeypatch):
 
 
 def test_answers_from_a_node(serving, monkeypatch):
-    usual, seeds = routing.Router._ask, iter(range(10**6))
+    usual, seeds = router.Router._ask, iter(range(10**6))
 
     async def spoilt(self, site, question):
         answer = await usual(self, site, question)
         return next(variants(answer, 1, next(seeds))) if site == "south" else answer
 
     with monkeypatch.context() as patch:
-        patch.setattr(routing.Router, "_ask", spoilt)
+        patch.setattr(router.Router, "_ask", spoilt)
         missing = {tuple(ask(serving, command)["missing_sites"]) for command in serving.commands * 25}
     assert missing == {(), ("south",)}  # the query itself never fails
 
@@ -217,13 +218,13 @@ def test_findings_that_a_member_sealed(serving, monkeypatch):
 
 
 def test_results_from_the_coordinator(serving, monkeypatch):
-    usual, seeds = routing.Router.route, iter(range(10**6))
+    usual, seeds = router.Router.route, iter(range(10**6))
 
     async def spoilt(*arguments):
         return next(variants(await usual(*arguments), 1, next(seeds)))
 
     with monkeypatch.context() as patch:
-        patch.setattr(routing.Router, "route", spoilt)
+        patch.setattr(router.Router, "route", spoilt)
         assert "taken" in outcomes(lambda command: ask(serving, command), serving.commands * 25)
 
 

@@ -13,8 +13,8 @@ from kinhash_protocol.invite import read_invite
 from kinhash_protocol.v1.identity_pb2 import JoinRequest
 from kinhash_protocol.v1.service_pb2 import Call
 from kinhash_protocol.v1.study_pb2 import Standing
-from platform_node import rounds
 from platform_node.node import Node
+from platform_node.studies import sum_session
 from tests.faults.peers import dial, status_after
 from tests.kit import eventually, make_people, make_study
 
@@ -89,7 +89,7 @@ def test_withdrawing_deletes_the_ids_behind_references(network):
 
 
 def test_a_node_that_is_rolled_back_in_mid_build_sends_the_same_words(network, monkeypatch, tmp_path):
-    study, sent, contribute = make_study(["north", "south"]), [], rounds.private_sum.contribute
+    study, sent, contribute = make_study(["north", "south"]), [], sum_session.private_sum.contribute
 
     def noted(part, budget, site, *rest):
         words = contribute(part, budget, site, *rest)
@@ -97,7 +97,7 @@ def test_a_node_that_is_rolled_back_in_mid_build_sends_the_same_words(network, m
             sent.append(words)
         raise RefusedError("The test needs no more than this.")
 
-    monkeypatch.setattr(rounds.private_sum, "contribute", noted)
+    monkeypatch.setattr(sum_session.private_sum, "contribute", noted)
     network.enrol(*study.sites)
     fingerprint, home = network.offer(study), network.home("south").path
     network.approve("south", study, fingerprint)

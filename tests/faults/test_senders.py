@@ -9,13 +9,13 @@ import pytest
 from grpc import StatusCode
 
 from coordinator import coordinator
-from coordinator.throttle import Throttle, network_of
 from kinhash_protocol import limits
 from kinhash_protocol.addresses import split_address
 from kinhash_protocol.v1.build_pb2 import Fetch
 from kinhash_protocol.v1.index_pb2 import CommitUpload, UploadPart
 from kinhash_protocol.v1.service_pb2 import Call
 from kinhash_protocol.v1.study_pb2 import GetManifest
+from kinhash_server.throttle import Throttle, network_of
 from tests.faults.peers import dial, ending, logged_in, status_after
 from tests.kit import Network, eventually, make_study
 

@@ -11,12 +11,13 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 import kinhash
-from coordinator import store as coordinator_store
-from coordinator.uploads import Uploads
-from kinhash.stewarding import Export
+from coordinator.network.uploads import Uploads
+from coordinator.storage import store as coordinator_store
+from kinhash.api.exports import Export
 from kinhash_protocol import limits
-from platform_node import build, store
-from platform_node.shelf import Shelf
+from platform_node.storage import store
+from platform_node.storage.arrays import ArrayStore
+from platform_node.studies import build
 from tests.kit import eventually, make_people, make_study
 
 PAIR = make_study(["north", "south"])
@@ -69,8 +70,8 @@ def refresh(network, fingerprint, people):
 def test_a_disk_that_fills_in_an_arrays_last_bytes_is_noticed(tmp_path):
     script = """if True:
         import pathlib, resource, sys, numpy
-        from platform_node.shelf import Shelf
-        shelf = Shelf(pathlib.Path(sys.argv[1]))
+        from platform_node.storage.arrays import ArrayStore
+        shelf = ArrayStore(pathlib.Path(sys.argv[1]))
         shelf.make_room(b"a")
         for count in (100, 100_000):
             resource.setrlimit(resource.RLIMIT_FSIZE, (8 * count, resource.RLIM_INFINITY))
@@ -86,7 +87,7 @@ def test_a_disk_that_fills_in_an_arrays_last_bytes_is_noticed(tmp_path):
 
 
 def test_damaged_arrays_are_named_with_the_remedy(tmp_path):
-    shelf = Shelf(tmp_path)
+    shelf = ArrayStore(tmp_path)
     shelf.make_room(b"a")
     name = shelf.put(b"a", {"rows": np.arange(100)})
     (file,) = tmp_path.rglob("*.npy")
@@ -188,7 +189,7 @@ def test_a_change_that_was_stored_though_it_seemed_to_fail_is_not_lost(network, 
 def test_builds_stay_in_order_when_the_clock_was_set_back(network, monkeypatch):
     study = PAIR.changed(hashing={"scheme": "paper"})
     network.build(study)
-    monkeypatch.setattr("platform_node.studies.timestamp", lambda: "2001-01-01T00:00:00Z")
+    monkeypatch.setattr("platform_node.studies.approvals.timestamp", lambda: "2001-01-01T00:00:00Z")
     network.approve("north", study, network.offer(study, "amend_study"))
     network.stop("north"), network.start("north")
     assert network.stewards["north"].call("review", study="fitness")["revision"] == 2

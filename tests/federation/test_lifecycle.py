@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import kinhash
-from coordinator import schema
-from coordinator.routing import Router
+from coordinator.routing.router import Router
+from coordinator.storage import schema
 from kinhash_protocol import audit_chain, limits
 from platform_node.node import Node
 from tests.kit import COLUMNS, eventually, make_people, make_study

@@ -5,8 +5,8 @@ import time
 import pytest
 
 import kinhash
-from coordinator import routing, service
-from coordinator.certificates import new_authority
+from coordinator.network import service
+from coordinator.routing import router
 from kinhash.hosting import node
 from kinhash_protocol.invite import read_invite, write_invite
 from kinhash_protocol.manifest import Manifest
@@ -15,8 +15,9 @@ from kinhash_protocol.v1 import query_pb2
 from kinhash_protocol.v1.build_pb2 import Fetch
 from kinhash_protocol.v1.service_pb2 import Call
 from kinhash_protocol.v1.service_pb2_grpc import CoordinatorServiceStub
-from platform_node.dialling import Route
-from platform_node.link import log_in
+from kinhash_server.certificates import new_authority
+from platform_node.network.dialling import Route
+from platform_node.network.link import log_in
 from tests.kit import Network, eventually, make_study
 
 PAIR = make_study(["north", "south"])
@@ -168,9 +169,9 @@ def built(tmp_path_factory):
 
 def intercept(monkeypatch, change):
     """Have the coordinator pass each question for south through `change`."""
-    ask = routing.Router._ask
+    ask = router.Router._ask
     monkeypatch.setattr(
-        routing.Router,
+        router.Router,
         "_ask",
         lambda self, site, question: ask(self, site, change(question) if site == "south" else question),
     )
@@ -205,12 +206,12 @@ def test_a_question_that_the_coordinator_altered_is_refused(built, monkeypatch, 
 
 
 def test_a_replayed_answer_is_refused(built, monkeypatch):
-    ask, answers = routing.Router._ask, {}
+    ask, answers = router.Router._ask, {}
 
     async def stale(self, site, question):
         return answers.setdefault(site, await ask(self, site, question))
 
-    monkeypatch.setattr(routing.Router, "_ask", stale)
+    monkeypatch.setattr(router.Router, "_ask", stale)
     assert len(built.site("north").similar("north-0001")) == 10
     with pytest.warns(UserWarning, match="failed a check"):
         assert built.site("north").similar("north-0002").empty
@@ -220,7 +221,7 @@ def test_a_reference_expires_after_30_days(built, monkeypatch):
     best = built.site("north").similar("north-0001").iloc[0]
     owner, now = built.site(best["site"]), time.time()
     monkeypatch.setattr(
-        "platform_node.answers.time", type("Clock", (), {"time": lambda: now + days * 86_400})
+        "platform_node.queries.references.time", type("Clock", (), {"time": lambda: now + days * 86_400})
     )
     days = 29
     assert owner.resolve(best["reference"]).startswith(best["site"])

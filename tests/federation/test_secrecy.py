@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kinhash
-from coordinator import schema
-from coordinator.merged import read_runs
+from coordinator.storage import schema
+from coordinator.storage.merged_tables import read_runs
 from kinhash_protocol.v1.service_pb2 import ConnectRequest, ConnectResponse
 from tests.kit import Network, make_people, make_study
 

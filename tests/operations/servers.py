@@ -17,10 +17,10 @@ import pytest
 from cryptography import x509
 from typer.testing import CliRunner
 
-from coordinator import certificates
 from kinhash.cli import app
 from kinhash.hosting import coordinator
 from kinhash_protocol.addresses import split_address
+from kinhash_server import certificates
 from tests.kit import Network, eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kinhash import stewarding
-from kinhash.homes import Home
+from kinhash.api import exports
 from kinhash.hosting import backup, backup_file, restoring_node
+from kinhash.hosting.homes import Home
 from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError
 from tests.kit import Network, make_people, make_study
@@ -109,7 +109,7 @@ def test_a_refresh_during_a_backup_does_not_tear_it(running, tmp_path, monkeypat
     def refresh_first(*arguments):
         monkeypatch.setattr(module, step, real)
         people = make_people("north", count)
-        stewarding.refresh(running.stewards["north"], "fitness", "tester", people, allow_shorter=False)
+        exports.refresh(running.stewards["north"], "fitness", "tester", people, allow_shorter=False)
         return real(*arguments)
 
     monkeypatch.setattr(module, step, refresh_first)

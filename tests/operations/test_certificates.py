@@ -8,11 +8,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from coordinator import certificates, service, tls
+from coordinator.network import service, tls
 from kinhash.hosting import coordinator, node
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
-from platform_node import link
+from kinhash_server import certificates
+from platform_node.network import link
 from tests.kit import eventually, kinhash
 from tests.operations.servers import Authority, NetworkAt, command, free_port, presented
 

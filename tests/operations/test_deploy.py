@@ -14,8 +14,8 @@ from typer.main import get_command
 
 from kinhash.cli import app
 from kinhash.control import Client
-from kinhash.homes import Home
 from kinhash.hosting import node
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import NotFoundError
 from tests.kit import eventually
 from tests.operations.servers import DEPLOY, command, free_port

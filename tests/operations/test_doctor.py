@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from coordinator import certificates
 from kinhash.hosting import node
 from kinhash_protocol.errors import NotFoundError
+from kinhash_server import certificates
 from tests.kit import eventually, make_people, make_study
 from tests.operations.servers import Authority, NetworkAt, command, free_port, nginx, serving, small_proxy
 

@@ -4,7 +4,7 @@ import pytest
 
 from kinhash.hosting import node
 from kinhash_protocol.errors import RefusedError
-from platform_node import joining
+from platform_node.network import joining
 from tests.kit import Network, eventually, make_study
 
 SITES = ["north", "south"]

@@ -9,11 +9,11 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect
 
-from coordinator import schema as coordinator_schema
-from kinhash.homes import Home
+from coordinator.storage import schema as coordinator_schema
 from kinhash.hosting import database, postgres
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
-from platform_node import schema as node_schema
+from platform_node.storage import schema as node_schema
 from tests.operations.postgres import new_database
 
 SCHEMAS = {"node": node_schema, "coordinator": coordinator_schema}
@@ -36,12 +36,12 @@ OPEN = """
 import sys
 from importlib import import_module
 from pathlib import Path
-from kinhash.homes import Home
+from kinhash.hosting.homes import Home
 from kinhash.hosting import database
 
 folder, side, url, steps = sys.argv[1:]
 database.STEPS[side] = Path(steps)
-schema = import_module("platform_node.schema" if side == "node" else "coordinator.schema")
+schema = import_module("platform_node.storage.schema" if side == "node" else "coordinator.storage.schema")
 for _ in range(2):
     with database.opened(Home(Path(folder), side), schema.metadata, url):
         print("alembic" in sys.modules)

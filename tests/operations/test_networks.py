@@ -7,9 +7,9 @@ import pytest
 from kinhash.hosting import node
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
-from platform_node import dialling
-from platform_node.dialling import Proxy, Route
 from platform_node.maths import private_sum
+from platform_node.network import dialling
+from platform_node.network.dialling import Proxy, Route
 from tests.kit import eventually, kinhash, make_people, make_study
 from tests.operations.servers import (
     Authority,

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from coordinator import schema
-from kinhash.homes import Home
+from coordinator.storage import schema
 from kinhash.hosting import coordinator, database, node
 from kinhash.hosting.backup import back_up
+from kinhash.hosting.homes import Home
 from kinhash.hosting.restoring_coordinator import restore
 from kinhash_protocol import audit_chain
 from kinhash_protocol.errors import RefusedError

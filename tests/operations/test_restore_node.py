@@ -3,13 +3,14 @@ import shutil
 
 import pytest
 
-from kinhash import stewarding
+from kinhash.api import exports
 from kinhash.hosting import backup_file, database
 from kinhash.hosting.backup import back_up
 from kinhash.hosting.restoring_node import restore
 from kinhash_protocol import audit_chain
 from kinhash_protocol.errors import RefusedError
-from platform_node import rounds, schema
+from platform_node.storage import schema
+from platform_node.studies import sum_session
 from tests.kit import eventually, make_people, make_study
 from tests.operations.servers import command
 
@@ -82,7 +83,7 @@ def test_a_lost_node_comes_back_and_remembers_privacy_spent_since(network, file,
 
 @pytest.mark.parametrize("lose_home", [True, False])
 def test_an_unfinished_build_is_lost_so_no_mask_is_used_twice(network, file, monkeypatch, lose_home):
-    study, contribute = make_study(SITES), rounds.private_sum.contribute
+    study, contribute = make_study(SITES), sum_session.private_sum.contribute
     made = []
 
     def back_up_first(part, budget, site, mask_keys, topic, secret):
@@ -93,14 +94,14 @@ def test_an_unfinished_build_is_lost_so_no_mask_is_used_twice(network, file, mon
                 back_up(network.home("south"), file)
         return contribute(part, budget, site, mask_keys, topic, secret)
 
-    async def contribute_and_stall(conference, *arguments):
-        await conference._contribute(*arguments)
+    async def contribute_and_stall(session, *arguments):
+        await session._contribute(*arguments)
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(rounds.private_sum, "contribute", back_up_first)
+    monkeypatch.setattr(sum_session.private_sum, "contribute", back_up_first)
     network.enrol(*SITES)
     with monkeypatch.context() as stalled:
-        stalled.setattr(rounds.Conference, "_total", contribute_and_stall)
+        stalled.setattr(sum_session.SumSession, "_total", contribute_and_stall)
         fingerprint = network.offer(study)
         for site in SITES:
             network.approve(site, study, fingerprint)
@@ -130,7 +131,7 @@ def test_over_an_existing_home_nothing_later_is_forgotten(network, file):
         matches = network.site("north").similar("north-0001", k=50)
     reference = matches[matches["site"] == "south"].iloc[0]["reference"]
     patient = network.site("south").resolve(reference)
-    stewarding.refresh(steward, "fitness", "tester", make_people("south", 20), allow_shorter=True)
+    exports.refresh(steward, "fitness", "tester", make_people("south", 20), allow_shorter=True)
     steward.call("withdraw", study="withdrawn", by="tester")
     network.build(later)
     (home.path / "policy.toml").write_text("min_group = 5")

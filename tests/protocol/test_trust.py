@@ -17,7 +17,7 @@ from kinhash_protocol.packing import RANGE, RUN, WORD, unpack
 from kinhash_protocol.signing import Identity, Purpose
 from kinhash_protocol.v1 import study_pb2
 from kinhash_protocol.v1.identity_pb2 import Invite
-from platform_node.keys import EVERYONE, BuildKeys, agree, make_offer
+from platform_node.studies.keys import EVERYONE, BuildKeys, agree, make_offer
 from tests.kit import make_study
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinhash import output
-from kinhash.output import write_table
+from kinhash.api import output
+from kinhash.api.output import write_table
 from kinhash_protocol.errors import KinhashError
 from tests.records.kit import quick, study_of
 

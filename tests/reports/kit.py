@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import numpy as np
 from typer.testing import CliRunner
 
-from kinhash import frames
+from kinhash.api import frames
 from kinhash.cli import app
 from platform_node.maths.features import Features
 from tests.kit import make_study

@@ -4,7 +4,7 @@ import pytest
 
 from kinhash.reports.clusters import cluster_report
 from kinhash.reports.review import describe, review_page
-from platform_node.policy import Policy
+from platform_node.privacy.policy import Policy
 from tests.console.test_browser import CHROMIUM, browser  # noqa: F401
 from tests.kit import make_study
 from tests.reports.kit import awkward_study, clusters_of, facts_of

@@ -3,7 +3,7 @@
 import pytest
 
 from kinhash import StudyError
-from platform_node.policy import Policy, PolicyFile
+from platform_node.privacy.policy import Policy, PolicyFile
 from tests.kit import eventually, make_study
 
 pytestmark = pytest.mark.filterwarnings("ignore:No answer from")

@@ -7,7 +7,7 @@ from kinhash import KinhashError
 from kinhash.cli.oversight import _approve_command
 from kinhash.reports.amendments import changes
 from kinhash.reports.review import describe, review_page, review_text
-from platform_node.policy import Policy
+from platform_node.privacy.policy import Policy
 from tests.kit import COLUMNS, eventually, make_people, make_study
 from tests.maths.sparse_data import study_of
 from tests.reports.kit import MARKUP, Page, awkward_study, facts_of, run

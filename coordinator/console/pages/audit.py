@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
-from coordinator import schema
 from coordinator.console.visit import Operator
-from coordinator.store import Store
+from coordinator.storage import schema
+from coordinator.storage.store import Store
 from kinhash_protocol import audit_chain
 from kinhash_protocol.audit_chain import Entry
 from kinhash_protocol.errors import RefusedError

@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 from fastapi import APIRouter, Response
 
-from coordinator import certificates
 from coordinator.console import charts
 from coordinator.console.pages.sites import site_rows
 from coordinator.console.pages.studies import study_rows
 from coordinator.console.pages.traffic import summary
 from coordinator.console.visit import Operator
+from kinhash_server import certificates
 
 router = APIRouter()
 _WARN_DAYS = 14  # the coordinator's own certificate is renewed well before this

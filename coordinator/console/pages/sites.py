@@ -4,10 +4,10 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from coordinator import enrolment
 from coordinator.console.visit import Operator, Visit, status_of
 from coordinator.coordinator import Coordinator
-from coordinator.overview import definition, site_overview
+from coordinator.members import enrolment
+from coordinator.members.overview import definition, site_overview
 from kinhash_protocol.addresses import is_loopback, split_address
 from kinhash_protocol.errors import KinhashError, NotFoundError, StudyError
 

@@ -11,8 +11,8 @@ from coordinator.console import charts
 from coordinator.console.access import Draft
 from coordinator.console.visit import Operator, Visit, status_of
 from coordinator.coordinator import Coordinator
-from coordinator.merged import MergedTables
-from coordinator.overview import definition
+from coordinator.members.overview import definition
+from coordinator.storage.merged_tables import MergedTables
 from kinhash_protocol.differences import differences
 from kinhash_protocol.errors import KinhashError, NotFoundError, RefusedError, StudyError
 from kinhash_protocol.study import Study

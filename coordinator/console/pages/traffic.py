@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 
 from coordinator.console import charts
 from coordinator.console.visit import Operator
-from coordinator.traffic import Minute, Traffic
+from coordinator.routing.traffic import Minute, Traffic
 
 router = APIRouter()
 _LISTED = 10

@@ -1,0 +1,1 @@
+"""Who is in the federation and in each study, and who is online."""

@@ -1,0 +1,1 @@
+"""The gRPC port: TLS, logins, and the calls that a node may make."""

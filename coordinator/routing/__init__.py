@@ -1,0 +1,1 @@
+"""Routed queries. Each kind is one module."""

@@ -1,0 +1,164 @@
+"""A node's results as pandas objects, in the study's units and labels."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
+
+from kinhash.api.exports import study_of
+from kinhash_protocol.study import Column, Study
+from platform_node.maths.cells import Floats
+from platform_node.maths.features import Features
+
+_TEXT = pd.StringDtype("pyarrow", np.nan)
+_Texts: Any = _TEXT.construct_array_type()
+
+
+@dataclass(frozen=True, repr=False)
+class Clusters:
+    """Clusters are numbered from 1, largest first. All but `members` is the same at every site."""
+
+    profiles: pd.DataFrame  # a row per cluster: its size and its typical value of each column
+    members: "pd.Series[Any]"  # this site's id -> cluster; missing for a record that has none
+    means: pd.DataFrame  # a row per cluster: the mean of each number, ordinal score, boolean and level
+    contrasts: (
+        pd.DataFrame
+    )  # `means` less the population's, in standard deviations; empty in the paper scheme
+    fit: "pd.Series[float]"  # k -> the share of variance that k clusters explain, if asked for
+    study: Study
+    attrs: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return repr(self.profiles)
+
+
+def facts(result: dict[str, Any]) -> dict[Any, Any]:
+    return {
+        name: result[name]
+        for name in ("study", "missing_sites", "notes", "built_at", "data_as_of", "site_data_as_of")
+    }
+
+
+def matches(result: dict[str, Any]) -> pd.DataFrame:
+    kinds = {"site": str, "reference": str, "similarity": float, "contact": str}
+    return _small_table(result["matches"], kinds, facts(result))
+
+
+def predictions(result: dict[str, Any]) -> pd.DataFrame:
+    kinds = {"column": str, **dict.fromkeys(("value", "low", "high", "probability", "neighbour_mean"), float)}
+    return _small_table(result["predictions"], kinds | {"neighbours": int}, facts(result))
+
+
+def filled(result: dict[str, Any], *, rounded: bool, flags: bool) -> pd.DataFrame:
+    study, arrays = study_of(result), result["arrays"]
+    everything = list(study.variables)
+    names = [everything[position] for position in result["columns"]]
+    index = _ids(study, arrays["ids"])
+    if not rounded:
+        table = pd.DataFrame(arrays["values"], index, _feature_names(study, names), copy=False)
+    else:
+        table = _labelled(study, names, arrays["values"], index)
+    if flags:
+        marks = pd.DataFrame(arrays["filled"], index, [_unused(f"{name}_filled", study) for name in names])
+        table = pd.concat([table, marks], axis=1)
+    table.attrs = facts(result) | {"filled_cells": int(arrays["filled"].sum())}
+    return table
+
+
+def clusters(result: dict[str, Any]) -> Clusters:
+    study, arrays = study_of(result), result["arrays"]
+    names = list(study.variables)
+    index = pd.RangeIndex(1, len(arrays["sizes"]) + 1, name=_unused("cluster", study))
+    profiles = _labelled(study, names, Features(study).decode(arrays["profiles"]), index).copy()
+    profiles.insert(0, _unused("size", study), np.rint(arrays["sizes"]).astype(int))
+    # Sites' CPUs can differ in the last bits, and profiles must compare equal.
+    profiles = profiles.round(9)
+    means = pd.DataFrame(arrays["profiles"], index, _feature_names(study, names))
+    contrasts = pd.DataFrame(index=index)
+    if "means" in arrays:
+        contrasts = (means - arrays["means"]) / np.where(
+            arrays["deviations"] > 0, arrays["deviations"], np.inf
+        )
+    numbers = pd.arrays.IntegerArray(arrays["members"].astype(np.int64) + 1, arrays["members"] < 0)
+    members = pd.Series(numbers, _ids(study, arrays["ids"]), name=index.name)
+    counts, explained = arrays.get("fit", np.empty((0, 2))).T
+    fit = pd.Series(explained, pd.Index(counts.astype(int), name="k"), name="explained")
+    profiles.attrs = facts(result)
+    return Clusters(profiles, members, means, contrasts, fit, study, facts(result))
+
+
+def _small_table(rows: list[dict[str, Any]], kinds: dict[str, type], attrs: dict[Any, Any]) -> pd.DataFrame:
+    """Built from its blocks: the usual constructor would take a tenth of a query's time."""
+    blocks: list[tuple[Any, np.ndarray]] = []
+    for place, (name, kind) in enumerate(kinds.items()):
+        values = [np.nan if row[name] is None else row[name] for row in rows]
+        if kind is str:
+            block: Any = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
+        else:  # values, and the ends of intervals, are numbers unless some of them are labels
+            block = np.array([values], object if any(isinstance(v, str | bool) for v in values) else kind)
+        blocks.append((block, np.array([place])))
+    index, columns = pd.RangeIndex(len(rows)), _headings(*kinds).view()
+    table: pd.DataFrame = create_dataframe_from_blocks(blocks, index, columns)
+    table.attrs = attrs
+    return table
+
+
+@cache
+def _headings(*names: str) -> pd.Index:
+    return pd.Index(names)
+
+
+def _labelled(study: Study, names: list[str], cells: Floats, index: pd.Index) -> pd.DataFrame:
+    if study.items and not any(isinstance(choice, str | bool) for choice in study.items.choices):
+        # One block of numbers: thousands of separate columns would be slow.
+        return pd.DataFrame(_numbers(study.items, cells), index, names, copy=False)
+    return pd.DataFrame(
+        {name: _labels(study.variables[name], cells[:, at]) for at, name in enumerate(names)}, index
+    )
+
+
+def _labels(column: Column, cells: Floats) -> Any:
+    if column.type == "boolean":
+        return pd.arrays.BooleanArray(cells == 1, np.isnan(cells))
+    if any(isinstance(level, str) for level in column.levels):
+        return pd.Categorical.from_codes(
+            _codes(cells), pd.Index(column.levels), ordered=column.type == "ordinal"
+        )
+    numbers = _numbers(column, cells)
+    return (
+        pd.Series(numbers).astype("Int64").array
+        if column.levels and all(type(n) is int for n in column.levels)
+        else numbers
+    )
+
+
+def _numbers(column: Column, cells: Floats) -> Floats:
+    return np.array([*column.levels, np.nan], float)[_codes(cells)] if column.levels else cells
+
+
+def _codes(cells: Floats) -> Any:
+    return np.where(np.isnan(cells), -1, cells).astype(np.int16)
+
+
+def _feature_names(study: Study, names: list[str]) -> list[str]:
+    features = []
+    for name in names:
+        column = study.variables[name]
+        features += [f"{name}={level}" for level in column.levels] if column.type == "category" else [name]
+    return features
+
+
+def _ids(study: Study, ids: np.ndarray) -> pd.Index:
+    index: pd.Index = pd.Index([patient.decode() for patient in ids.tolist()], dtype=str, name=study.id)
+    return index
+
+
+def _unused(name: str, study: Study) -> str:
+    """A heading of ours must not hide one of the study's."""
+    while name in study.variables or name == study.id:
+        name += "_"
+    return name

@@ -1,0 +1,1 @@
+"""The way to the coordinator: joining, the one stream, and finding out why either fails."""

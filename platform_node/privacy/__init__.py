@@ -1,0 +1,1 @@
+"""What this site allows, and what it has spent."""

@@ -1,0 +1,1 @@
+"""What people ask of a build. Each kind of query is one module."""

@@ -1,0 +1,1 @@
+"""What a node keeps: its database, and large arrays beside it."""

@@ -1,0 +1,96 @@
+"""Reads and writes the node's SQLite database, from the event loop's thread alone."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Executable, Table, insert, select, update
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import OperationalError
+
+from kinhash_protocol import audit_chain
+from platform_node.storage import schema
+
+
+@cache
+def _insertion(table: Table) -> str:
+    return str(insert(table).compile(dialect=sqlite.dialect(paramstyle="named")))
+
+
+def failure_to_store(error: Exception) -> str | None:
+    """The cause and the remedy, if the error came from the disk. Neither kind quotes a value."""
+    if isinstance(error, OperationalError | OSError):
+        cause = error.orig if isinstance(error, OperationalError) else error.strerror
+        return f"the node cannot use its home ({cause}); once that is mended, it goes on by itself"
+    return None
+
+
+class Change:
+    """One transaction. Its audit entry is stored with it or not at all."""
+
+    def __init__(self, connection: Connection, last: audit_chain.Entry) -> None:
+        self.execute = connection.execute
+        self.last = last
+        self._driver = connection.connection.dbapi_connection
+
+    def add(self, table: Table, row: dict[str, Any]) -> None:
+        """A whole row, straight to SQLite: every query adds some, and SQLAlchemy would double their cost."""
+        assert self._driver
+        self._driver.execute(_insertion(table), row)
+
+    def set(self, **settings: str) -> None:
+        for name, value in settings.items():
+            self.execute(insert(schema.settings).prefix_with("OR REPLACE"), {"name": name, "value": value})
+
+    def update_build(self, fingerprint: bytes, **values: Any) -> None:
+        self.execute(update(schema.builds).where(schema.builds.c.fingerprint == fingerprint).values(values))
+
+    def log(self, actor: str, action: str, study: str = "", detail: str = "") -> None:
+        self.last = audit_chain.follow(self.last, actor, action, study, detail)
+        self.add(schema.audit, self.last._asdict())
+
+
+class Store:
+    def __init__(self, engine: Engine) -> None:
+        self._connection = engine.connect()
+        self._durable = True
+        newest = self.rows(select(schema.audit).order_by(schema.audit.c.number.desc()).limit(1))
+        self._last = audit_chain.Entry(**newest[0]) if newest else audit_chain.START
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def change(self, *, durable: bool = True) -> Iterator[Change]:
+        """Every change survives a crash of the process. A durable one also waits for the disk."""
+        if durable != self._durable:
+            self._pragma(f"synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        change = Change(self._connection, self._last)
+        with self._connection.begin():
+            yield change
+        self._last = change.last
+
+    def erase_history(self) -> None:
+        """Empty the write-ahead log, which still holds what was just deleted."""
+        with suppress(sqlite3.OperationalError):  # on a full disk, the node's upkeep does it later
+            self._pragma("wal_checkpoint(TRUNCATE)")
+
+    def rows(self, query: Executable) -> list[dict[str, Any]]:
+        with self._connection.begin():
+            return [dict(row) for row in self._connection.execute(query).mappings()]
+
+    def settings(self) -> dict[str, str]:
+        return {row["name"]: row["value"] for row in self.rows(select(schema.settings))}
+
+    def builds(self) -> list[dict[str, Any]]:
+        return self.rows(select(schema.builds).order_by(schema.builds.c.approved_at))
+
+    def audit(self, after: int, most: int) -> list[audit_chain.Entry]:
+        query = select(schema.audit).where(schema.audit.c.number > after).order_by("number").limit(most)
+        return [audit_chain.Entry(**row) for row in self.rows(query)]
+
+    def _pragma(self, text: str) -> None:
+        self._connection.connection.cursor().execute(f"PRAGMA {text}").close()  # not inside a transaction
