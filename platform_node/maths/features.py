@@ -5,6 +5,7 @@ A number is itself. An ordinal is its score: the level, where levels are ascendi
 means and cluster profiles are all features, and `decode` turns them back into cells.
 """
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 
@@ -41,6 +42,7 @@ class Features:
         self.width = int(self.starts[-1])
         self.column_of = np.repeat(np.arange(len(widths)), widths)
         self._weighted = np.array([column.weight > 0 for column in self.columns])
+        self.is_outcome = np.array([column.role == "outcome" for column in self.columns])
         kinds = [study.items] if study.items else self.columns
         self.low, self.high = np.array([bounds(kind) for kind in kinds])[self.column_of % len(kinds)].T
 
@@ -68,7 +70,7 @@ class Features:
         return features
 
     def decode(self, features: Floats) -> Floats:
-        """The nearest valid cell: a number within range, the closest level, or the likeliest category."""
+        """The nearest valid cells: in range, whole where they must be, the closest or likeliest level."""
         if self.study.items:
             return _nearest(self.study.items, features)
         cells = np.empty((len(features), len(self.columns)))
@@ -110,6 +112,9 @@ def _score(column: Column, codes: Floats) -> Floats:
 
 def _nearest(column: Column, values: Floats) -> Floats:
     if column.range:
-        return np.clip(values, *column.range)
+        low, high = column.range
+        if column.whole:
+            return np.clip(np.rint(values), math.ceil(low), math.floor(high)) + 0.0  # never -0.0
+        return np.clip(values, low, high)
     steps = scores(column)
     return np.where(np.isnan(values), np.nan, np.searchsorted((steps[1:] + steps[:-1]) / 2, values))

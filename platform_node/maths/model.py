@@ -7,16 +7,20 @@ every site and can be shown to any member. A calibration comes from a site's own
 from dataclasses import dataclass
 from typing import Protocol
 
-from platform_node.maths.cells import Arrays, Cells, Floats, Integers
+import numpy as np
+from numpy.typing import NDArray
+
+from platform_node.maths.cells import Arrays, Cells, Floats
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Estimates for one record, with an entry per feature. `low` and `high` bound a 90% interval."""
+    """Estimates as records by features, NaN where none was asked for or none can be given."""
 
-    expected: Floats
-    low: Floats
+    expected: Floats  # adjusted to this site
+    low: Floats  # the ends of a 90% interval: for the value itself, or for a probability
     high: Floats
+    federation: Floats  # the shared model's estimate, before the site's adjustment
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,20 @@ class Model(Protocol):
     def calibrate(self, cells: Cells) -> Arrays:
         """What this site adds to the shared model, such as its own mean residuals."""
 
-    def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
-        """Records by features: the expected value of each gap. Entries for observed cells are unspecified."""
+    def calibration_is_current(self, calibration: Arrays) -> bool:
+        """False for a calibration that an earlier version stored, which the site must compute again."""
 
-    def predict(self, record: Cells, columns: Integers, calibration: Arrays) -> Prediction:
-        """Estimate these columns of one record, each with its own value set aside. Other entries are NaN."""
+    def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
+        """Records by features: the expected value of each gap. Entries for observed cells are unspecified.
+
+        No estimate rests on an outcome. An empty calibration gives the shared model alone.
+        """
+
+    def predict(self, cells: Cells, columns: NDArray[np.bool_], calibration: Arrays) -> Prediction:
+        """Estimate the cells that `columns` marks (records by columns), each with its own value set aside."""
+
+    def drift(self, cells: Cells) -> Floats:
+        """By column: how far these records' mean is from the model's, in the model's standard deviations."""
 
     def arrays(self) -> Arrays:
         """The model in the form in which it is stored."""

@@ -20,7 +20,9 @@ def prediction_rows(
     """The value is the model's where one is given, and otherwise the neighbours' mean."""
     nothing = np.full(features.width, np.nan)
     means, counts = neighbours or (nothing, np.zeros(features.width))
-    expected, low, high = (model.expected, model.low, model.high) if model else (means, nothing, nothing)
+    expected, low, high = (
+        (model.expected[0], model.low[0], model.high[0]) if model else (means, nothing, nothing)
+    )
     cells = features.decode(np.vstack([expected, low, high])).T.tolist()
     names = list(features.study.variables)
     rows = []

@@ -104,7 +104,8 @@ class Queries:
                     replies = Replies(pb.Result(), {}, away)
         estimate = None
         if model and method != "neighbours":
-            estimate = model.predict(record, np.array(wanted), ready.index.calibration)
+            asked = np.isin(np.arange(cells.shape[1]), wanted)[None]
+            estimate = model.predict(record, asked, ready.index.calibration)
         if not (replies and replies.result.outcomes):
             self._log(by, "predict", study)
         rows = prediction_rows(features, wanted, estimate, replies.means(features.width) if replies else None)

@@ -111,6 +111,12 @@ def frozen(arrays):
     return copies
 
 
+def predicted(model, cells, calibration, columns=slice(None)):
+    asked = np.zeros(cells.shape, bool)
+    asked[:, columns] = True
+    return model.predict(cells, asked, calibration)
+
+
 def estimates(model, cells, sites=4):
     parts = np.array_split(cells, sites)
     return np.vstack([model.estimate(part, frozen(model.calibrate(part))) for part in parts])

@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 from platform_node.maths.features import Features
-from tests.maths.dense_data import MIXED, build, estimates, factors, hidden, mixed, numbers, study_of
+from tests.maths.dense_data import (
+    MIXED,
+    build,
+    estimates,
+    factors,
+    hidden,
+    mixed,
+    numbers,
+    predicted,
+    study_of,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -38,30 +48,14 @@ def test_only_a_site_with_other_relations_fits_its_own():
     assert error(estimates(model, shown[:400], 1), truth[:400], shown[:400]) < 0.8  # its means give 1
 
 
-def test_a_fitted_record_s_own_value_does_not_show_in_its_prediction():
-    truth, every = collinear(400, 24), np.arange(24)
-    model, site = build(numbers(24), truth), truth[:50]
-    calibration = model.calibrate(site)
-    assert calibration["site_blend"].min() > 0.5
-
-    def predicted(records):
-        return np.array([model.predict(record[None], every, calibration).expected for record in records])
-
-    # A fit of 24 columns to 50 records would halve their errors.
-    own, others = (np.std(predicted(records) - records) for records in (site, truth[50:100]))
-    assert own == pytest.approx(others, rel=0.15)
-    for value in (np.nan, 5.0):
-        assert predicted([np.r_[value, site[0, 1:]]])[0, 0] == pytest.approx(predicted(site[:1])[0, 0])
-
-
 def test_predict_agrees_with_estimate_on_a_fitted_record_s_gaps():
     shown = hidden(mixed(160))
     model = build(MIXED, shown)
     calibration = model.calibrate(shown)
     assert calibration["site_blend"].any()
     gaps = np.isnan(Features(MIXED).encode_dense(shown))
-    predicted = np.array([model.predict(row[None], np.arange(9), calibration).expected for row in shown])
-    np.testing.assert_allclose(predicted[gaps], model.estimate(shown, calibration)[gaps], 1e-4, 1e-4)
+    found = predicted(model, shown, calibration).expected
+    np.testing.assert_allclose(found[gaps], model.estimate(shown, calibration)[gaps], 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("levels", [[1, 2, 3, 4, 5], [1, 2, 5, 10, 20]])
@@ -70,8 +64,8 @@ def test_intervals_of_ordinals_cover_nine_in_ten(levels):
     cells = np.digitize(factors(3300, 8), [-1.2, -0.4, 0.4, 1.2]).astype(float)
     model, features = build(study, cells[:3000]), Features(study)
     calibration = model.calibrate(cells[:3000])
-    answers = [model.predict(record[None], np.arange(8), calibration) for record in cells[3000:]]
-    value, low, high = np.stack([features.decode(np.array([a.expected, a.low, a.high])) for a in answers], 1)
+    found = predicted(model, cells[3000:], calibration)
+    value, low, high = map(features.decode, (found.expected, found.low, found.high))
     assert ((low <= value) & (value <= high)).all()
     assert 0.87 < ((low <= cells[3000:]) & (cells[3000:] <= high)).mean() < 0.93
 
@@ -80,5 +74,5 @@ def test_a_study_of_five_healthy_records_does_not_rule_out_illness():
     cells = mixed(40)
     cells = cells[cells[:, 7] == 0][:5]
     model = build(MIXED, cells)
-    answer = model.predict(cells[:1], np.array([7]), model.calibrate(cells))
+    answer = predicted(model, cells[:1], model.calibrate(cells), [7])
     assert 0.05 < np.nanmax(answer.expected) < 0.3

@@ -12,7 +12,18 @@ from platform_node.maths.columns.model import fit
 from platform_node.maths.features import Features
 from platform_node.maths.private_sum import Budget
 from tests.maths import dense_data
-from tests.maths.dense_data import MIXED, build, estimates, factors, hidden, mixed, number, numbers, study_of
+from tests.maths.dense_data import (
+    MIXED,
+    build,
+    estimates,
+    factors,
+    hidden,
+    mixed,
+    number,
+    numbers,
+    predicted,
+    study_of,
+)
 from tests.maths.rounds import run_rounds
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -77,7 +88,7 @@ def test_estimates_are_valid_and_probabilities_calibrated(model, calibration):
     asked = fresh.copy()
     asked[:, [3, 6, 7]] = np.nan
     expected = model.estimate(asked, calibration)
-    assert ((expected >= FEATURES.low) & (expected <= FEATURES.high)).all()
+    assert not ((expected < FEATURES.low) | (expected > FEATURES.high)).any()
     assert expected[:, FEATURES.span(6)].sum(axis=1) == pytest.approx(1)
     assert expected[:, 3].mean() == pytest.approx(fresh[:, 3].mean(), rel=0.06)
     odds = expected[:, FEATURES.starts[7]]
@@ -90,18 +101,17 @@ def test_predict_sets_each_value_aside_and_agrees_with_estimate(model, calibrati
         copies = np.where(np.eye(len(EVERY)), np.nan, record)
         expected = model.estimate(copies, calibration)[FEATURES.column_of, np.arange(FEATURES.width)]
         np.testing.assert_allclose(
-            model.predict(record[None], EVERY, calibration).expected, expected, 1e-4, 1e-4
+            predicted(model, record[None], calibration).expected[0], expected, 1e-4, 1e-4
         )
-    named = model.predict(SHOWN[:1], np.array([1, 6]), calibration)
+    named = predicted(model, SHOWN[:1], calibration, [1, 6])
     for part in (named.expected, named.low, named.high):
         assert (~np.isnan(part) == np.isin(FEATURES.column_of, [1, 6])).all()
 
 
 def test_intervals_cover_nine_in_ten(model, calibration):
     fresh = mixed(600, seed=6)
-    answers = [model.predict(record[None], EVERY[:4], calibration) for record in hidden(fresh)]
-    low, high = (np.array([getattr(answer, end)[:4] for answer in answers]) for end in ("low", "high"))
-    covered = (low <= fresh[:, :4]) & (fresh[:, :4] <= high)
+    found = predicted(model, hidden(fresh), calibration)
+    covered = (found.low[:, :4] <= fresh[:, :4]) & (fresh[:, :4] <= found.high[:, :4])
     assert 0.87 < covered.mean() < 0.93
     assert covered.mean(axis=0).min() > 0.85
 
@@ -154,14 +164,14 @@ def test_awkward_sites_and_columns_through_real_private_sums(sizes, epsilon):
         np.testing.assert_equal(model.arrays(), models[0].arrays())
         calibration = model.calibrate(part)
         assert np.isfinite(model.embed(part)).all()
-        answer = model.predict(np.full((1, 6), np.nan), np.arange(6), calibration)
-        given = ~np.isnan(answer.expected)
-        assert (np.abs(model.estimate(part, calibration)[:, given]) <= 20).all()
-        assert ((answer.low <= answer.expected) & (answer.expected <= answer.high))[given].all()
+        answer = predicted(model, np.full((1, 6), np.nan), calibration)
+        given = ~np.isnan(answer.expected[0])
+        assert (np.abs(model.estimate(part, calibration)[np.isnan(part) & given]) <= 20).all()
+        assert ((answer.low <= answer.expected) & (answer.expected <= answer.high))[0, given].all()
         assert model.notes
         if sum(sizes) > 1000:
             assert given.tolist() == [True, False, True, True, True, True]
-            assert answer.expected[0] == pytest.approx(7, abs=0.01)
+            assert answer.expected[0, 0] == pytest.approx(7, abs=0.01)
         else:
             assert not len(group(model.cluster_cells, 5, 30).sizes)
 

@@ -7,7 +7,7 @@ import pytest
 
 from platform_node.maths.clusters import group
 from platform_node.maths.features import Features
-from tests.maths.dense_data import build, factors, frozen, number, study_of
+from tests.maths.dense_data import build, factors, frozen, number, predicted, study_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -45,13 +45,13 @@ def test_answers_are_valid_and_predict_agrees_with_estimate(epsilon):
         site = cells[: len(cells) // 2 + 1]
         calibration = frozen(model.calibrate(site))
         filled = model.estimate(site, calibration)
-        answer = model.predict(site[:1], np.arange(site.shape[1]), calibration)
-        given = ~np.isnan(answer.expected)
+        answer = predicted(model, site[:1], calibration)
+        given = ~np.isnan(answer.expected[0])
         gaps = np.isnan(features.encode_dense(site))
         assert gaps[:, ~given].all(), seed
         assert ((features.low <= filled) & (filled <= features.high))[gaps & given].all(), seed
-        assert ((answer.low <= answer.expected) & (answer.expected <= answer.high))[given].all(), seed
+        assert ((answer.low <= answer.expected) & (answer.expected <= answer.high))[0, given].all(), seed
         room = 2e-3 * np.maximum(model.deviations, np.abs(filled[0]))
-        assert (np.abs(answer.expected - filled[0]) <= room)[gaps[0] & given].all(), seed
+        assert (np.abs(answer.expected[0] - filled[0]) <= room)[gaps[0] & given].all(), seed
         assert np.isfinite(model.embed(site)).all(), seed
         assert (group(model.cluster_cells, 5, 10).sizes >= 10).all(), seed

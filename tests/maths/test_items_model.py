@@ -49,14 +49,12 @@ def test_estimates_beat_means_and_intervals_cover(kind, epsilon):
     assert_in_range(study, estimates, model.means, model.cluster_cells.profiles)
     assert error(estimates, site) < 0.93 * error(own_means(study, site.cells), site)
 
-    covered = []
-    for row, hidden in enumerate(site.hidden):
-        items = np.flatnonzero(~np.isnan(hidden))
-        found = model.predict(site.cells[row : row + 1], items, calibration)
-        assert np.array_equal(np.isnan(found.expected), np.isnan(hidden))
-        assert np.allclose(found.expected[items], estimates[row, items])
-        covered.extend((found.low[items] <= hidden[items]) & (hidden[items] <= found.high[items]))
-    assert 0.87 <= np.mean(covered) <= 0.93
+    asked = ~np.isnan(site.hidden)
+    found = model.predict(site.cells, asked, calibration)
+    assert np.array_equal(~np.isnan(found.expected), asked)
+    assert np.allclose(found.expected[asked], estimates[asked])
+    assert np.allclose(found.federation[asked], model.estimate(site.cells, {})[asked])
+    assert 0.87 <= ((found.low <= site.hidden) & (site.hidden <= found.high))[asked].mean() <= 0.93
 
 
 @pytest.mark.parametrize("kind", ["number", "log", "boolean"])
@@ -98,7 +96,9 @@ def test_a_prediction_sets_its_own_cell_aside():
     changed, removed = record.copy(), record.copy()
     changed[0, item], removed[0, item] = 200, np.nan
     first, second, third = (
-        model.predict(SparseCells.from_dense(cells), item, calibration).expected[item]
+        model.predict(SparseCells.from_dense(cells), np.ones(cells.shape, bool), calibration).expected[
+            0, item
+        ]
         for cells in (record, changed, removed)
     )
     assert first == pytest.approx(second)
@@ -136,7 +136,7 @@ def test_a_stored_model_answers_alike(tmp_path):
     assert np.array_equal(again.embed(site.cells), model.embed(site.cells))
     assert np.array_equal(again.estimate(site.cells, own), model.estimate(site.cells, calibration))
     assert np.array_equal(again.calibrate(site.cells)["weights"], calibration["weights"])
-    record, items = site.cells[:1], np.arange(60)
+    record, items = site.cells[:1], np.ones((1, 60), bool)
     assert np.array_equal(
         again.predict(record, items, own).low, model.predict(record, items, calibration).low
     )
@@ -158,7 +158,7 @@ def test_next_to_no_data_gives_valid_answers(table, kind, epsilon):
     asked = SparseCells.from_dense(np.array([[np.nan] * width, [0.0] * width]))
     estimates, found = (
         model.estimate(asked, calibration),
-        model.predict(asked[1:], np.arange(width), calibration),
+        model.predict(asked[1:], np.ones((1, width), bool), calibration),
     )
     assert_in_range(study, estimates, found.low, found.expected, found.high, model.means)
     assert np.isfinite(model.embed(asked)).all()

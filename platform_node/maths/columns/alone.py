@@ -106,19 +106,9 @@ class Alone:
             return np.zeros(points.shape)
         return self._outer(self._left_out(self._inner(points)), points)
 
-    def hold_out(self, point: Floats) -> Floats:
-        """Each column of one record from its others. If those mark out a fitted record, it is left out."""
-        inner = self._inner(point)
-        expected = self._gaussian.hold_out(inner, self.starts)[0]
-        unlike = self.fitted != np.nan_to_num(inner, nan=_GAP).astype(np.float32)
-        near = np.flatnonzero(np.count_nonzero(unlike, axis=1) <= np.diff(self.starts).max())
-        unlike = np.logical_or.reduceat(unlike[near], self.starts[:-1], axis=1)
-        twins = np.repeat(unlike.sum(axis=1, keepdims=True) == unlike, np.diff(self.starts), axis=1)
-        twins &= twins.sum(axis=0) == 1
-        for row in np.flatnonzero(twins.any(axis=1)):
-            twin = self.fitted[near[row], None].astype(np.float64)
-            expected = np.where(twins[row], self._left_out(np.where(twin == _GAP, np.nan, twin)), expected)
-        return self._outer(expected, point)
+    def hold_out(self, points: Floats) -> Floats:
+        """Each column of some records from their others."""
+        return self._outer(self._gaussian.hold_out(self._inner(points), self.starts)[0], points)
 
     @property
     def _gaussian(self) -> Gaussian:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kinhash_protocol.study import Study
-from platform_node.maths.cells import Floats, Integers
+from platform_node.maths.cells import Floats
 from platform_node.maths.features import Features, scores
 
 _BLOCK_ENTRIES = 2**18
@@ -44,21 +44,21 @@ class Layout(Features):
             features[:, levels] /= totals[:, self.column_of[levels]]
         return features
 
-    def interval(self, columns: Integers, expected: Floats, low: Floats, high: Floats) -> Floats:
-        """These columns' estimates and the ends of their intervals, as three rows. Other entries are NaN.
+    def interval(self, expected: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """The ends of intervals, within range and around their estimates.
 
         An ordinal's ends move in to the levels between them. Nearest levels would cover far more than 90%.
         """
-        answers = np.where(np.isin(self.column_of, columns), [expected, low, high], np.nan)
-        answers[1:] = np.clip(answers[1:], self.low, self.high)
+        low, high = np.clip(low, self.low, self.high), np.clip(high, self.low, self.high)
         kinds = (
-            [(self.study.items, columns)] if self.study.items else [(self.columns[at], at) for at in columns]
+            [(self.study.items, slice(None))]
+            if self.study.items
+            else zip(self.columns, self.starts, strict=False)
         )
-        for column, at in kinds:
+        for column, own in kinds:
             if column.type == "ordinal":
-                steps, own = scores(column), self.starts[at]
+                steps = scores(column)
                 margin = 1e-6 * np.diff(steps).min()  # an end that was fitted to a level keeps it
-                answers[1, own] = steps[np.searchsorted(steps, answers[1, own] - margin)]
-                answers[2, own] = steps[np.searchsorted(steps, answers[2, own] + margin) - 1]
-        answers[1:] = np.minimum(answers[1], answers[0]), np.maximum(answers[2], answers[0])
-        return answers
+                low[:, own] = steps[np.searchsorted(steps[:-1], low[:, own] - margin)]
+                high[:, own] = steps[np.searchsorted(steps[1:], high[:, own] + margin)]
+        return np.minimum(low, expected), np.maximum(high, expected)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kinhash_protocol.study import Study
 from platform_node.maths import clusters
@@ -18,7 +19,7 @@ from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.corrections import Corrections
 from platform_node.maths.columns.embedding import Embedding
 from platform_node.maths.columns.gaussian import Gaussian
-from platform_node.maths.columns.layout import Layout, blocks
+from platform_node.maths.columns.layout import Layout
 from platform_node.maths.columns.notes import notes_on
 from platform_node.maths.columns.sampling import sample
 from platform_node.maths.columns.scale import Scale, measure
@@ -131,33 +132,35 @@ class ColumnModel:
         )
         return _stored("site", found) | _stored("alone", alone if found.blend.any() else Alone.none())
 
-    def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
-        at, cells = self.coordinates, dense(cells)
-        own, alone = _restored("site", Calibration, calibration), _restored("alone", Alone, calibration)
-        estimates = np.zeros((len(cells), at.layout.width))
-        incomplete = np.flatnonzero(np.isnan(cells).any(axis=1))
-        for block in blocks(len(incomplete), min(at.width, 128)):
-            points = at.encode(part := cells[incomplete[block]])
-            expected = self.corrections.apply(
-                at.standard(self.gaussian.fill(points).astype(np.float32)), points
-            )
-            local = at.standard(alone.fill(at.encode(part, math.inf))) if own.blend.any() else 0
-            estimates[incomplete[block]] = at.layout.valid(
-                at.features(own.adjust(expected, local), own.smear)
-            )
-        estimates[:, own.blank] = np.nan
-        return estimates
+    def calibration_is_current(self, calibration: Arrays) -> bool:
+        return "site_slopes" in calibration
 
-    def predict(self, record: Cells, columns: Integers, calibration: Arrays) -> Prediction:
-        at, cells = self.coordinates, dense(record).reshape(1, -1)
+    def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
+        cells = dense(cells)
+        return self.predict(cells, np.isnan(cells), calibration).expected
+
+    def predict(self, cells: Cells, columns: NDArray[np.bool_], calibration: Arrays) -> Prediction:
+        at, layout = self.coordinates, self.coordinates.layout
+        cells = np.where(layout.is_outcome, np.nan, dense(cells))
+        calibration = calibration or self.calibrate(cells[:0])
         own, alone = _restored("site", Calibration, calibration), _restored("alone", Alone, calibration)
-        standard, spreads = self._hold_out(at.encode(cells))
+        shared, spreads = self._hold_out(at.encode(cells))
         local = at.standard(alone.hold_out(at.encode(cells, math.inf))) if own.blend.any() else 0
-        standard = own.adjust(standard, local)
-        expected = at.layout.valid(at.features(standard, own.smear))[0]
-        ends = np.clip(standard, at.low, at.high) + spreads * [-own.below, own.above]
-        columns = np.setdiff1d(columns, at.layout.column_of[own.blank]) if len(own.blank) else columns
-        return Prediction(*at.layout.interval(columns, expected, *at.features(ends)))
+        standard = own.adjust(shared, local)
+        expected = layout.valid(at.features(standard, own.smear))
+        centre = np.clip(standard, at.low, at.high)
+        ends = at.features(centre - spreads * own.below), at.features(centre + spreads * own.above)
+        asked = columns[:, layout.column_of]
+        asked[:, own.blank] = False
+        parts = expected, *layout.interval(expected, *ends), layout.valid(at.features(shared))
+        return Prediction(*(np.where(asked, part, np.nan) for part in parts))
+
+    def drift(self, cells: Cells) -> Floats:
+        at, cells = self.coordinates, dense(cells)
+        points = at.encode(cells[_spaced(len(cells), ENOUGH)])
+        means = np.nansum(points, axis=0) / np.maximum(np.count_nonzero(~np.isnan(points), axis=0), 1)
+        distances: Floats = np.sqrt(np.add.reduceat(means**2, at.starts[:-1]))
+        return distances
 
     def _hold_out(self, points: Floats) -> tuple[Floats, Floats]:
         """The shared estimate of each standard feature from the record's other columns, and its spread."""

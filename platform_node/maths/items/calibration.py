@@ -32,10 +32,14 @@ class Calibration:
     quantiles: Floats  # of held-out errors, in their deviations: at 5% and 95%
 
     @classmethod
+    def none(cls, shared: Factors) -> Self:
+        return cls([shared], np.ones(1), _NORMAL)
+
+    @classmethod
     def of(cls, shared: Factors, values: SparseCells, noisy: bool) -> Self:
         values = _sample(values, _CELLS)
         if not len(values.items):
-            return cls([shared], np.ones(1), _NORMAL)
+            return cls.none(shared)
         if not noisy or len(values.items) < _LEAST_CELLS:
             fit = add_offsets(refine(shared, values) if noisy else shared, values)
             trial = np.hstack([_left_out(fit, batch) for batch in batches(_sample(values, _TRIAL_CELLS))])
@@ -59,10 +63,10 @@ class Calibration:
         estimates: Floats = np.hstack(positions) @ np.hstack([fit.loadings for fit in self.fits]).T
         return estimates
 
-    def predict(self, record: SparseCells, items: Integers) -> Floats:
-        """Estimates and the ends of their intervals, for ascending items, each with its cell set aside."""
+    def predict(self, values: SparseCells, asked: SparseCells) -> Floats:
+        """An estimate and the ends of its interval for each entry of `asked`, with its cell set aside."""
         expected, deviations = np.tensordot(
-            self.weights, [_predict(fit, record, items) for fit in self.fits], 1
+            self.weights, [_predict(fit, values, asked) for fit in self.fits], 1
         )
         answers: Floats = expected + np.outer([0, *self.quantiles], deviations)
         return answers
@@ -94,15 +98,21 @@ def _quantiles(errors: Floats, deviations: Floats) -> Floats:
     return quantiles
 
 
-def _predict(factors: Factors, record: SparseCells, items: Integers) -> Floats:
-    posterior = factors.posterior(record)
-    expected = factors.loadings[items] @ posterior.positions[0]
-    doubt, item_doubt = _leverages(factors, posterior, np.zeros_like(items), items)
-    # Taking one cell out of a linear fit needs no new fit.
-    _, at, own = np.intersect1d(items, record.items, assume_unique=True, return_indices=True)
-    doubt[at] /= np.maximum(1 - doubt[at], 1e-9)
-    expected[at] -= doubt[at] * (record.values[own] - expected[at])
-    return np.array([expected, np.sqrt(factors.variances[items] * (1 + doubt) * (1 + item_doubt))])
+def _predict(factors: Factors, values: SparseCells, asked: SparseCells) -> Floats:
+    """The estimate of each entry of `asked`, and its deviation."""
+    parts, first = [], 0
+    for batch in batches(values):
+        wanted, first = asked[first : first + len(batch)], first + len(batch)
+        posterior, rows, items = factors.posterior(batch), wanted.rows, wanted.items
+        expected = wanted.values - factors.residuals(wanted, posterior.positions)
+        doubt, item_doubt = _leverages(factors, posterior, rows, items)
+        # Taking one cell out of a linear fit needs no new fit.
+        places = rows * values.width + items, batch.rows * values.width + batch.items
+        _, at, own = np.intersect1d(*places, assume_unique=True, return_indices=True)
+        doubt[at] /= np.maximum(1 - doubt[at], 1e-9)
+        expected[at] -= doubt[at] * (batch.values[own] - expected[at])
+        parts.append([expected, np.sqrt(factors.variances[items] * (1 + doubt) * (1 + item_doubt))])
+    return np.hstack(parts)
 
 
 def _leverages(

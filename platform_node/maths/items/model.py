@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kinhash_protocol.study import Study
 from platform_node.maths import clusters
@@ -101,18 +102,37 @@ class ItemModel:
         values = self.units.standardise(cells)
         return Calibration.of(self.factors, values, noisy=self.influence < 0.9).arrays()
 
+    def calibration_is_current(self, calibration: Arrays) -> bool:
+        return "weights" in calibration
+
     def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
         """On a log scale, the estimate is the median."""
-        expected = Calibration.from_arrays(calibration).estimate(self.units.standardise(cells))
-        return self.units.layout.valid(self.units.restore(expected))
+        return self._features(self._adjusted(calibration).estimate(self.units.standardise(cells)))
 
-    def predict(self, record: Cells, columns: Integers, calibration: Arrays) -> Prediction:
-        values = self.units.standardise(record if isinstance(record, SparseCells) else np.atleast_2d(record))
-        items = np.unique(columns).astype(np.intp)
-        answers = np.full((3, values.width), np.nan)
-        answers[:, items] = self.units.restore(Calibration.from_arrays(calibration).predict(values, items))
-        expected = self.units.layout.valid(answers[:1])[0]
-        return Prediction(*self.units.layout.interval(items, expected, *answers[1:]))
+    def predict(self, cells: Cells, columns: NDArray[np.bool_], calibration: Arrays) -> Prediction:
+        values, layout = self.units.standardise(cells), self.units.layout
+        rows, items = np.nonzero(columns)
+        asked = SparseCells.from_entries(rows, items, np.zeros(len(rows)), (len(values), values.width))
+        found = np.full((4, *columns.shape), np.nan)
+        found[:3, rows, items] = self._adjusted(calibration).predict(values, asked)
+        found[3, rows, items] = self._adjusted({}).predict(values, asked)[0]
+        expected, federation = self._features(found[0]), self._features(found[3])
+        return Prediction(expected, *layout.interval(expected, *self.units.restore(found[1:3])), federation)
+
+    def drift(self, cells: Cells) -> Floats:
+        values, loadings = self.units.standardise(cells), self.factors.loadings
+        sums = np.bincount(values.items, values.values - loadings[values.items, 0], values.width)
+        means = sums / np.maximum(np.bincount(values.items, minlength=values.width), 1)
+        distances: Floats = np.abs(means) / np.sqrt(
+            self.factors.variances + (loadings[:, 1:] ** 2).sum(axis=1)
+        )
+        return distances
+
+    def _adjusted(self, calibration: Arrays) -> Calibration:
+        return Calibration.from_arrays(calibration) if calibration else Calibration.none(self.factors)
+
+    def _features(self, standard: Floats) -> Floats:
+        return self.units.layout.valid(self.units.restore(standard))
 
     def arrays(self) -> Arrays:
         numbers = {
