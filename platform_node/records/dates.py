@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
@@ -31,8 +32,22 @@ def instant(moment: str | date) -> float:
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
 
 
-def order_of(field: Field, date_format: str | None, problems: list[Finding]) -> Floats:
-    """A number for each row that grows with its date or visit number. NaN where there is none."""
+def order_of(
+    field: Field, date_format: str | None, problems: list[Finding], missing: Iterable[object] = ()
+) -> Floats:
+    """A number for each row that grows with its date or visit number.
+
+    It is NaN where there is none. A code for missing, the file's or one of `missing`, comes before any date.
+    """
+    labelled = (code for code, label in field.labels.items() if text_key(label) in GAPS)
+    if not (codes := [*missing, *field.user_missing, *labelled]):
+        return _order(field, date_format, problems)
+    order, known = np.full(len(field.rows), -np.inf), np.flatnonzero(~field.among(codes))
+    order[known] = _order(field.take(known), date_format, problems)
+    return order
+
+
+def _order(field: Field, date_format: str | None, problems: list[Finding]) -> Floats:
     values = field.values
     if pa.types.is_temporal(values.type):
         return _seconds(values)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
+from kinhash_protocol.study import Study
 from platform_node.maths.cells import Floats, Integers
 from platform_node.records.mapping import SiteMap
 from platform_node.records.report import Finding
@@ -35,6 +36,7 @@ class Request:
     units: Mapping[str, str] = field(default_factory=dict)  # the study's unit for each of its columns
     measures: Collection[str] = ()  # keys of the headings that the study reads as numbers
     numeric: Collection[str] = ()  # keys of those where a number's spelling does not matter
+    study: Study | None = None  # None for a draft
 
     @cached_property
     def keys(self) -> frozenset[str]:
@@ -57,6 +59,7 @@ class Field:
     personal: bool = False  # the file marks it as an identifier
     labels: Mapping[Key, str] = field(default_factory=dict)
     user_missing: frozenset[Key] = frozenset()
+    coded: bool = False  # its values are codes of a terminology, however much they look like numbers
 
     def take(self, positions: Integers, rows: Integers | None = None) -> "Field":
         rows = self.rows[positions] if rows is None else rows
@@ -86,6 +89,12 @@ class Table:
     def named(self, heading: str) -> list[Field]:
         found = self._by_key.get(heading_key(heading), [])
         return [column for column in found if text_key(column.heading) == text_key(heading)] or found
+
+    def numbered(self, heading: str) -> "Table":
+        """With a new first column that numbers the records from 1, for an export that has no ids."""
+        rows = self.fields[0].rows if self.fields else np.zeros(0, np.int64)
+        ids = Field(heading, from_numpy(np.arange(1, len(rows) + 1)), rows)
+        return replace(self, headings=[heading, *self.headings], fields=[ids, *self.fields])
 
     def take(self, positions: Integers) -> "Table":
         rows = {id(column.rows): column.rows for column in self.fields}  # most fields share one array
