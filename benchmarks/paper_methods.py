@@ -17,7 +17,7 @@ from kinhash.evaluation.scoring import means
 from kinhash_protocol.study import Study
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.features import Features
-from platform_node.maths.groups import SimSetMeans
+from platform_node.maths.frozen_groups import SimSetMeans
 from platform_node.maths.hashing.paper import PaperScheme
 
 

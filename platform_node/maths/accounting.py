@@ -29,6 +29,24 @@ def epsilon_of(cost: float) -> float:
     return _boundary(lambda epsilon: _delta(math.sqrt(cost), epsilon) <= DELTA)[1]
 
 
+def colluding_epsilon(epsilon: float, model_share: float, colluders: int, sites: int) -> float:
+    """A build's epsilon for a site's patients when this many of the other members work together.
+
+    The model's noise is sized so that all sites but one supply enough, and colluders can subtract theirs.
+    Counts, groups and tallies carry the site's own noise in full, so their cost stays the same.
+    """
+    if not 0 <= colluders < sites:
+        raise ValueError("The colluders must be fewer than the sites.")
+    if colluders <= 1:
+        return epsilon
+    return epsilon_of(cost_of(epsilon) * (1 - model_share + model_share * (sites - 1) / (sites - colluders)))
+
+
+def worst_case_auc(epsilon: float) -> float:
+    """The best that any test of who is in the study can do, even one that knows every other record."""
+    return (1 + math.erf(math.sqrt(cost_of(epsilon)) / 2)) / 2
+
+
 class Ledger:
     """One build's budget. Each sum takes a share, and the shares never pass 1."""
 

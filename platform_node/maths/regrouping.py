@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinhash_protocol.study import Study
-from platform_node.maths import groups
+from platform_node.maths import frozen_groups
 from platform_node.maths.cells import Cells, Floats, Integers, SparseCells
 from platform_node.maths.features import Features
 
@@ -49,11 +49,11 @@ def completed(frozen: Cells, features: Features, cells: Cells, order: Integers) 
     if isinstance(cells, SparseCells):
         kept = _entries(frozen, cells.rows, cells.items)
         rest = cells.holding(np.where(np.isnan(kept), cells.values, np.nan))
-        added = _entries(groups.freeze(features, rest, order, size), cells.rows, cells.items)
+        added = _entries(frozen_groups.freeze(features, rest, order, size), cells.rows, cells.items)
         return cells.holding(np.fmax(kept, added))
     assert not isinstance(frozen, SparseCells)
     ungrouped = np.where(np.isnan(frozen[:, features.starts[:-1]]), cells, np.nan)
-    new = groups.freeze(features, ungrouped, order, size)
+    new = frozen_groups.freeze(features, ungrouped, order, size)
     assert not isinstance(new, SparseCells)
     whole: Floats = np.fmax(frozen, new, out=new)
     return whole

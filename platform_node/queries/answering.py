@@ -11,7 +11,7 @@ from kinhash_protocol.packing import COUNT, DISTANCE, FLOAT, RANGE, pack, spread
 from kinhash_protocol.signing import Purpose
 from kinhash_protocol.v1 import query_pb2 as pb
 from platform_node.maths.cells import Floats, Integers
-from platform_node.maths.groups import neighbour_sums
+from platform_node.maths.frozen_groups import neighbour_sums
 from platform_node.queries.references import Answers
 from platform_node.studies.build import Build, Ready, Site
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError
-from platform_node.maths import groups
+from platform_node.maths import frozen_groups
 from platform_node.maths.cells import Arrays, Floats, dense
 from platform_node.maths.clusters import group
 from platform_node.maths.model import Model
@@ -36,7 +36,7 @@ def fill(ready: Ready, columns: list[int], *, rounded: bool) -> Arrays:
         if model:
             expected = model.estimate(block, ready.index.calibration)
         else:
-            sim_sets = sim_sets or groups.SimSetMeans(ready.index.hashed, features, records.cells)
+            sim_sets = sim_sets or frozen_groups.SimSetMeans(ready.index.hashed, features, records.cells)
             expected = sim_sets.estimate(np.arange(start, start + len(cells)))
         if rounded:
             values[rows] = np.where(gaps, features.decode(expected), cells)[:, kept]

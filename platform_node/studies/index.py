@@ -6,7 +6,7 @@ import numpy as np
 
 from kinhash_protocol.errors import NotFoundError, RefusedError
 from kinhash_protocol.study import Study
-from platform_node.maths import groups, regrouping
+from platform_node.maths import frozen_groups, regrouping
 from platform_node.maths.cells import (
     Arrays,
     Cells,
@@ -86,7 +86,9 @@ def index_arrays(shared: Shared, records: Records, before: tuple[Shared, Index] 
         if then is not shared:  # only a steward's approval makes new groups
             frozen = regrouping.completed(frozen, features, cells, shared.scheme.order(cells))
     else:
-        frozen = groups.freeze(features, cells, shared.scheme.order(cells), features.study.privacy.min_group)
+        frozen = frozen_groups.freeze(
+            features, cells, shared.scheme.order(cells), features.study.privacy.min_group
+        )
     parts = {
         "hashed": shared.scheme.hash(records.cells).arrays(),
         "frozen": cells_to_arrays(frozen),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kinhash
-from platform_node.maths import groups, regrouping
+from platform_node.maths import frozen_groups, regrouping
 from platform_node.maths.cells import SparseCells, dense
 from platform_node.maths.features import Features
 from tests.kit import COLUMNS, make_people, make_study
@@ -51,7 +51,7 @@ def test_each_value_keeps_its_first_group_and_only_the_rest_are_grouped(sparse):
     features = Features(items_study(6) if sparse else study_of(MIXED))
     old = ratings(300, 6) if sparse else mixed_cells(300)
     layout = SparseCells.from_dense if sparse else np.asarray
-    first = groups.freeze(features, layout(old), np.arange(300), 10)
+    first = frozen_groups.freeze(features, layout(old), np.arange(300), 10)
     rows = np.r_[np.random.default_rng(0).permutation(300)[:250], np.full(100, -1)]
     new = np.vstack([old[rows[:250]], ratings(100, 6, 1) if sparse else mixed_cells(100, 1)])
     new[:40, 2] = (new[:40, 2] + 1) % 4

@@ -3,7 +3,7 @@ import pytest
 
 from platform_node.maths.cells import SparseCells, dense
 from platform_node.maths.features import Features
-from platform_node.maths.groups import freeze, neighbour_sums
+from platform_node.maths.frozen_groups import freeze, neighbour_sums
 from tests.maths.searching import MIXED, items_study, mixed_cells, ratings, study_of
 
 
