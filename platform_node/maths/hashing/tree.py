@@ -49,8 +49,7 @@ class Tree:
 
     @classmethod
     def grow(cls, study: Study, model: Model, hashing_key: bytes, sites: int) -> "Tree":
-        epsilon = math.inf if study.privacy.epsilon == "none" else study.privacy.epsilon
-        noise = float(np.float32(1 / math.sqrt(shares_of(study).index * cost_of(epsilon))))
+        noise = float(np.float32(1 / math.sqrt(shares_of(study).index * cost_of(study.epsilon))))
         population = round(model.population)
         depth = study.hashing.bits or max(_halvings(population / sites, max(_PEOPLE, 5 * noise)), 1)
         depth = min(depth, DEEPEST)
