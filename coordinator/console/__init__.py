@@ -1,1 +1,1 @@
-"""The operator's console. Its pages load FastAPI; `operators`, `access` and `address` do not."""
+"""The operator's console: its pages, on the frame and the logins of `kinhash_server.web`."""

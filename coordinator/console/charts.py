@@ -1,39 +1,18 @@
-"""Bar charts as plain data. Positions are percentages, so a chart fits any width with no script."""
+"""The console's charts: traffic by the minute, and the sizes of buckets."""
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coordinator.console.rendering import counted, duration, number
 from coordinator.routing.traffic import Minute
+from kinhash_server.web.charts import Bar, Chart, chart
+from kinhash_server.web.rendering import counted, duration, number
 
 _CHUNK = 2**20
-
-
-@dataclass(frozen=True)
-class Bar:
-    label: str  # on the axis; most have none
-    title: str
-    value: float
-    inner: float = 0  # drawn over the value, in a second colour
-
-
-@dataclass(frozen=True)
-class Chart:
-    bars: Sequence[Bar]
-    top: float
-    ticks: list[str]  # at 0, half and the top
-
-
-def chart(bars: Sequence[Bar], write: Callable[[float], str], least: float) -> Chart:
-    highest = max(least, *(bar.value for bar in bars))
-    power = 10.0 ** math.floor(math.log10(highest))
-    top = next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= highest)
-    return Chart(bars, top, ["0", write(top / 2), write(top)])
 
 
 def percentile(ordered: Sequence[float], share: float) -> float | None:

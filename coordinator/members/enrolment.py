@@ -27,7 +27,12 @@ def invite(state: State, change: Change, site: str, hours: float, by: str) -> by
     secret = secrets.token_bytes(32)
     expires = timestamp(time.time() + hours * 3_600)
     change.put(
-        schema.sites, name=site, standing="invited", invite_digest=_digest(secret), invite_expires=expires
+        schema.sites,
+        name=site,
+        standing="invited",
+        invite_digest=_digest(secret),
+        invite_expires=expires,
+        invited_by=by,
     )
     change.log(by, "invite", detail=f"{site}, until {expires}")
     return secret
@@ -72,6 +77,13 @@ def revoke(state: State, change: Change, site: str, by: str) -> None:
     for build in state.builds.values():
         studies.remove_member(change, build, site)
     change.log(by, "revoke", detail=site)
+
+
+def end_invites_of(state: State, change: Change, operator: str, by: str) -> None:
+    """A removed operator may have kept a copy of each invite, and could join as that site."""
+    for site in state.sites.values():
+        if site.standing == "invited" and (site.invited_by or "").lower() == operator:
+            revoke(state, change, site.name, by)
 
 
 def _plain(member: Member) -> Member:

@@ -20,6 +20,7 @@ class Presence:
     def __init__(self) -> None:
         self.streams: dict[str, Stream] = {}
         self.seen: dict[str, tuple[str, str]] = {}  # when, and with which software, since this start
+        self.needs_upgrade: set[str] = set()
         self._changed = Signal()
         self._started = time.monotonic()
         self._cut_at: dict[str, float] = {}
@@ -27,11 +28,17 @@ class Presence:
     def arrive(self, site: str, stream: Stream) -> None:
         self.cut(site)  # a node that redials has given up on its old stream
         self.streams[site] = stream
+        self.needs_upgrade.discard(site)
         self.heard(site, stream)
         self._changed.fire()
 
     def heard(self, site: str, stream: Stream) -> None:
         self.seen[site] = (timestamp(), stream.software)
+
+    def outdated(self, site: str, software: str) -> None:
+        """The site's node has proved who it is, but speaks no protocol that this coordinator does."""
+        self.needs_upgrade.add(site)
+        self.seen[site] = (timestamp(), software)
 
     def depart(self, site: str, stream: Stream) -> None:
         if self.streams.get(site) is stream:

@@ -22,6 +22,7 @@ sites = Table(
     Column("member", LargeBinary),
     Column("last_seen", Text),
     Column("software", Text),
+    Column("invited_by", Text),
 )
 
 # The signing keys of revoked nodes, which no later invite lets back in.
@@ -69,12 +70,13 @@ upload_parts = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
-# Who may log in to the console.
+# Who may log in to the console, and who has been sent a link to choose a password.
 operators = Table(
     "operators",
     metadata,
     Column("name", Text, primary_key=True),
     Column("password_hash", Text, nullable=False),
+    Column("invitation", Text, nullable=False, server_default=""),
 )
 
 audit = Table(

@@ -19,6 +19,7 @@ class Site:
     member: Member | None
     last_seen: str | None
     software: str | None
+    invited_by: str | None
 
 
 @dataclass(frozen=True)

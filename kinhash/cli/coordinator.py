@@ -106,9 +106,9 @@ def serve(
     """Serve nodes and the operator's console, until stopped."""
     stop = lifetime.prepare(attached=attached)
     from kinhash.hosting import coordinator
-    from kinhash.hosting.console import ConsoleOptions
+    from kinhash_server.web.host import WebOptions
 
-    pages = ConsoleOptions(console, _pair("console", console_cert, console_key), console_url)
+    pages = WebOptions(console, _pair("console", console_cert, console_key), console_url)
     options = coordinator.Options(database_url(), listen, _pair("tls", tls_cert, tls_key), pages, monitor)
     with coordinator.serving(Home.of("coordinator", home), options) as running:
         log.info("Serving nodes at %s", running.address)

@@ -13,7 +13,7 @@ def prepare(*, attached: bool = False, level: int = logging.INFO) -> threading.E
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)sZ %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
-    for package in ("kinhash", "coordinator", "platform_node"):
+    for package in ("kinhash", "coordinator", "platform_node", "kinhash_server"):
         logging.getLogger(package).setLevel(level)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

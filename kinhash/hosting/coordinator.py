@@ -8,17 +8,18 @@ from functools import partial
 from pathlib import Path
 
 from coordinator import metrics
-from coordinator.console.access import Access
-from coordinator.console.operators import Operators
+from coordinator.console.host import console_host
+from coordinator.console.operators import operators
 from coordinator.coordinator import Coordinator, initialise
 from coordinator.storage import schema
 from kinhash.control import Caller
 from kinhash.hosting import background, database
-from kinhash.hosting.console import Console, ConsoleOptions
 from kinhash.hosting.control_port import Commands, Direct, listening
 from kinhash.hosting.homes import Home
 from kinhash.hosting.locking import locked
 from kinhash_protocol.study import Study
+from kinhash_server.web.accounts import Accounts
+from kinhash_server.web.host import WebOptions
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Options:
     database_url: str | None = None
     listen: str | None = None
     tls_files: tuple[Path, Path] | None = None
-    console: ConsoleOptions | None = None
+    console: WebOptions | None = None
     monitor: str | None = None
 
 
@@ -47,10 +48,10 @@ def serving(home: Home, options: Options) -> Iterator[Coordinator]:
 @contextmanager
 def for_one_command(home: Home, database_url: str | None) -> Iterator[Caller]:
     with _opened(home, database_url) as coordinator:
-        yield Direct(_commands(coordinator, Operators(coordinator.registry)))
+        yield Direct(_commands(coordinator, operators(coordinator.registry)))
 
 
-def _commands(coordinator: Coordinator, operators: Operators) -> Commands:
+def _commands(coordinator: Coordinator, accounts: Accounts) -> Commands:
     return {
         "status": coordinator.status,
         "invite": coordinator.invite,
@@ -64,10 +65,10 @@ def _commands(coordinator: Coordinator, operators: Operators) -> Commands:
         "close_study": coordinator.close_study,
         "definition": lambda name: coordinator.registry.state.open_study(name).study_json,
         "audit": partial(asyncio.to_thread, coordinator.store.audit),  # it may wait for a writer
-        "operators": operators.names,
-        "add_operator": operators.add,
-        "set_password": operators.set_password,
-        "remove_operator": operators.remove,
+        "operators": accounts.names,
+        "add_operator": accounts.add,
+        "set_password": accounts.set_password,
+        "remove_operator": accounts.remove,
     }
 
 
@@ -82,14 +83,16 @@ def _opened(home: Home, database_url: str | None) -> Iterator[Coordinator]:
 
 @asynccontextmanager
 async def _running(home: Home, coordinator: Coordinator, options: Options) -> AsyncIterator[None]:
-    access, readiness = Access(coordinator.registry), metrics.Readiness(coordinator)
+    accounts, readiness = operators(coordinator.registry), metrics.Readiness(coordinator)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(coordinator.serving(options.listen, options.tls_files))
-        console = await stack.enter_async_context(aclosing(Console(coordinator, access, options.console)))
+        console = await stack.enter_async_context(
+            aclosing(console_host(coordinator, accounts, options.console))
+        )
         if options.console:
             await console.start()
         if options.monitor:
-            from kinhash.hosting import monitoring
+            from kinhash_server.web import monitoring
 
             collect = partial(metrics.collect, coordinator)
             await stack.enter_async_context(monitoring.serving(options.monitor, readiness.problems, collect))
@@ -98,7 +101,5 @@ async def _running(home: Home, coordinator: Coordinator, options: Options) -> As
             "problems": readiness.problems,
             "ping": lambda: None,
         }
-        await stack.enter_async_context(
-            listening(home, {**_commands(coordinator, access.operators), **commands})
-        )
+        await stack.enter_async_context(listening(home, {**_commands(coordinator, accounts), **commands}))
         yield

@@ -87,7 +87,7 @@ async def _running(
         node = Node(home.path, store, approve_only=single_command)
         await stack.enter_async_context(node.running())
         if monitor:
-            from kinhash.hosting import monitoring
+            from kinhash_server.web import monitoring
 
             problems, collect = partial(metrics.problems, node), metrics.Metrics(node).collect
             await stack.enter_async_context(monitoring.serving(monitor, problems, collect))

@@ -63,10 +63,14 @@ REDIAL_SECONDS = 1.5  # a site whose stream was cut this recently is waited for,
 LOGINS_PER_SECOND = 50  # per network address, in bursts of up to four seconds' worth
 CONNECTIONS = 4_096  # to the coordinator; one with no stream is closed within a minute
 
-# The console and the monitoring port
+# The web applications and the monitoring port
 WEB_CONNECTIONS = 256  # on each port, so that idle ones cannot use up the files that nodes need
-WEB_REQUEST_SECONDS = 60.0  # a connection carries one request, and is cut after this
-FORM_BYTES = 16_384  # any form but a study's
+WEB_REQUEST_SECONDS = 60.0  # a peer that keeps a connection waiting this long is cut
+WEB_HEAD_BYTES = 2**20  # received before a request's headers are complete
+FORM_BYTES = 16_384  # unless its page makes room for more
+FORM_FIELDS = 10_000
+REPEAT_SECONDS = 30.0  # the same form again within this time is a double click
+LOCKOUT_ENTRY_SECONDS = 300.0  # one audit entry for a name in this time, so that guesses cannot fill the log
 PASSWORD_CHARS = (12, 256)
 PASSWORD_TRIES = (5, 30.0)  # for a name from one address: this many at once, then one in so many seconds
 LINK_SECONDS = 3_600

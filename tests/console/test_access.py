@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from coordinator.console import access
+from coordinator.console.operators import operators
 from coordinator.storage import schema
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError
+from kinhash_server.web import access
 from tests.console.kit import PASSWORD, Visitor, link, soup, words
 
 
@@ -49,8 +50,8 @@ def test_the_first_link_makes_one_operator_and_no_more(network):
 
 def test_two_holders_of_one_link_make_one_operator(network):
     async def race():
-        gate = access.Access(network.hub.registry)
-        secret = gate.new_link(gate.session_for("tester"), enrols="")
+        gate = access.Access(operators(network.hub.registry), "coordinator")
+        secret = gate.new_link("tester", enrols=True)
         tries = (gate.enrol(secret, name, PASSWORD, "here") for name in ("ada", "eve"))
         return await asyncio.gather(*tries, return_exceptions=True)
 

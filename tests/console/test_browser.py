@@ -100,7 +100,7 @@ def test_a_first_day_by_keyboard(network, page):
     press("button", "Log in")
     expect(page.get_by_role("heading", name="Overview")).to_be_visible()
     done = [entry.action for entry in network.hub.store.audit() if entry.actor == "ada"]
-    assert done == ["log in", "invite", "add study", "amend study", "close study", "log in"]
+    assert done == ["log in", "invite", "add study", "amend study", "close study", "log out", "log in"]
 
 
 def test_updates_leave_focus_and_typing_alone(network, page):

@@ -2,27 +2,30 @@ import re
 import socket
 import ssl
 from contextlib import ExitStack
+from dataclasses import replace
 
 import httpx
 import pytest
 
-from coordinator.console import address
-from coordinator.console.pages import audit, home, operators, sites, studies, traffic
+from coordinator.console import host as console
+from coordinator.console.pages import PAGES
 from kinhash.control import Client
-from kinhash.hosting import console, coordinator
-from kinhash.hosting.console import ConsoleOptions
+from kinhash.hosting import coordinator
 from kinhash.hosting.homes import Home
 from kinhash_protocol import limits
 from kinhash_protocol.errors import KinhashError
 from kinhash_server import certificates
+from kinhash_server.web import address, host
+from kinhash_server.web.host import WebOptions
+from kinhash_server.web.pages import accounts, audit, login
 from tests.console.kit import Visitor, link, study_file, words
 from tests.kit import eventually
 
 ROUTES = [
     (method, route.path.format(site="north", name="fitness"))
-    for page in (audit, home, operators, sites, studies, traffic)
-    for route in page.router.routes
-    for method in route.methods
+    for pages in (*PAGES, audit.pages, login.own_pages, replace(accounts.pages, prefix="/operators"))
+    for route in pages.routes()
+    for method in route.methods - {"HEAD"}
 ]
 
 
@@ -39,17 +42,15 @@ def serve(tmp_path):
     with ExitStack() as stack:
 
         def start(*options):
-            stack.enter_context(
-                coordinator.serving(place, coordinator.Options(console=ConsoleOptions(*options)))
-            )
+            stack.enter_context(coordinator.serving(place, coordinator.Options(console=WebOptions(*options))))
             return Client(place).call("console_link", by="tester")
 
         yield start
 
 
-def certify(folder, host, authority):
+def certify(folder, name, authority):
     files = folder / "chain.pem", folder / "key.pem"
-    for file, text in zip(files, certificates.new_server_certificate(*authority, host), strict=True):
+    for file, text in zip(files, certificates.new_server_certificate(*authority, name), strict=True):
         file.write_text(text)
     return files
 
@@ -77,14 +78,14 @@ def test_a_form_from_another_origin_is_refused_even_with_its_token(inside, origi
 
 
 def test_only_our_host_names_are_answered(inside):
-    for host in ("rebound.invalid", "127.0.0.1.rebound.invalid", "localhost@rebound.invalid", ""):
-        assert inside.get("/login", headers={"Host": host}).status_code == 421
-    for host in ("localhost:9000", "[::1]:9000", "LOCALHOST"):  # as through an SSH tunnel
-        assert inside.get("/static/mark.svg", headers={"Host": host}).status_code == 200
+    for name in ("rebound.invalid", "127.0.0.1.rebound.invalid", "localhost@rebound.invalid", ""):
+        assert inside.get("/login", headers={"Host": name}).status_code == 421
+    for name in ("localhost:9000", "[::1]:9000", "LOCALHOST"):  # as through an SSH tunnel
+        assert inside.get("/static/mark.svg", headers={"Host": name}).status_code == 200
 
 
 def test_every_reply_has_a_strict_policy_that_its_page_keeps(inside):
-    others = ["/static/console.js", "/nothing", "/docs", "/openapi.json", "/audit?upto=x", "/studies/none"]
+    others = ["/static/frame.js", "/nothing", "/docs", "/openapi.json", "/audit?upto=x", "/studies/none"]
     statuses = {}
     for path in [path for method, path in ROUTES if method == "GET"] + others:
         reply = inside.get(path)
@@ -168,7 +169,7 @@ def test_a_wrong_address_is_refused(built, serve, tmp_path):
 
 
 def test_tls_sets_secure_cookies_and_takes_a_renewed_certificate(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr(console, "_RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(host, "_RENEW_SECONDS", 0.05)
     old, new = certificates.new_authority(), certificates.new_authority()
     url = serve("127.0.0.1:0", certify(tmp_path, "127.0.0.1", old))
     client = Visitor(url, ssl.create_default_context(cadata=old[0]))
@@ -188,10 +189,12 @@ def test_tls_sets_secure_cookies_and_takes_a_renewed_certificate(serve, tmp_path
 
 def test_links_and_host_names_follow_the_certificate_or_the_url(tmp_path):
     authority = certificates.new_authority()
-    named = address.find("0.0.0.0:0", 7444, None, certify(tmp_path, "hub.example.org", authority)[0])
+    named = address.find(
+        "0.0.0.0:0", 7444, None, certify(tmp_path, "hub.example.org", authority)[0], "--console"
+    )
     assert named.url == "https://hub.example.org:7444"
     assert named.answers_to("hub.example.org:443") and not named.answers_to("other.example.org")
-    proxied = address.find("127.0.0.1:0", 7444, "https://Console.example.org:443/", None)
+    proxied = address.find("127.0.0.1:0", 7444, "https://Console.example.org:443/", None, "--console")
     assert proxied.origin == "https://console.example.org"
     assert proxied.secure and proxied.answers_to("console.example.org")
     wild = address.Address("https://a.example.org", ("*.example.org",))

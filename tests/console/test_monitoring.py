@@ -44,7 +44,7 @@ def samples(monitor):
 
 
 def test_metrics_and_readiness_follow_a_federation(network, caplog):
-    caplog.set_level(logging.INFO, "kinhash")
+    caplog.set_level(logging.INFO, "kinhash_server")
     began = int(time.time())
     network.build(make_study(["north", "south"], hashing={"scheme": "paper"}))
     network.stop("north")
@@ -93,7 +93,7 @@ def test_metrics_and_readiness_follow_a_federation(network, caplog):
 
 
 def test_a_frozen_loop_is_not_alive(network, caplog):
-    caplog.set_level(logging.INFO, "kinhash")
+    caplog.set_level(logging.INFO, "kinhash_server")
     network.stop("coordinator")
     place, frozen, thaw = network.operator.home, threading.Event(), threading.Event()
     with coordinator.serving(place, coordinator.Options(monitor="127.0.0.1:0")), ThreadPoolExecutor() as pool:
@@ -149,12 +149,12 @@ def test_the_first_start_prints_a_link_for_the_first_operator(tmp_path):
     assert process.returncode == 0
 
 
-def test_fastapi_is_not_loaded_before_the_first_visit(tmp_path):
+def test_pages_are_not_loaded_before_the_first_visit(tmp_path):
     code = """
-import sys, urllib.request, kinhash.simulation, kinhash.hosting.monitoring
-with kinhash.simulation.Federation([], sys.argv[1]) as federation:
+import sys, urllib.request, kinhash.api.simulation, kinhash_server.web.monitoring
+with kinhash.api.simulation.Federation([], sys.argv[1]) as federation:
     page = federation.console_url.partition("/link/")[0] + "/login"
-    assert "fastapi" not in sys.modules
+    assert "coordinator.console.pages" not in sys.modules
     assert b"Log in" in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(page).read()
 """
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)

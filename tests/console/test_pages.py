@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coordinator.console import charts
-from coordinator.console.pages import audit
 from coordinator.console.pages.traffic import summary
 from coordinator.routing import traffic
 from coordinator.storage import schema
@@ -15,6 +14,7 @@ from kinhash.hosting import node
 from kinhash_protocol.differences import differences
 from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
 from kinhash_server import certificates
+from kinhash_server.web.pages import audit
 from tests.console.kit import Visitor, link, soup, study_file, words
 from tests.kit import COLUMNS, eventually, make_people, make_study
 
@@ -102,9 +102,9 @@ def test_a_study_from_its_file_to_its_close(network, visitor):
     drafts = [visitor.submit("/studies/fitness/amend", study_file(["north"], extra=paper)) for _ in range(2)]
     assert "index of south is deleted at once" in words(drafts[0])
     assert "Records 300" in study()
-    stale, fresh = (soup(draft).select_one("[name=draft]")["value"] for draft in drafts)
-    assert "out of date" in words(visitor.submit("/studies/fitness/amendment", draft=stale))
-    assert "Amendment: revision 2" in words(visitor.submit("/studies/fitness/amendment", draft=fresh))
+    first, second = (soup(draft).select_one("[name=draft]")["value"] for draft in drafts)
+    assert "Amendment: revision 2" in words(visitor.submit("/studies/fitness/amendment", draft=first))
+    assert "out of date" in words(visitor.submit("/studies/fitness/amendment", draft=second))
     assert "south Left" in study("#serving")
 
     assert "It leaves fitness" in words(visitor.get("/sites/north/revoke"))

@@ -2,22 +2,24 @@
 
 from datetime import UTC, datetime
 
-from fastapi import APIRouter, Response
+from starlette.responses import Response
 
 from coordinator.console import charts
 from coordinator.console.pages.sites import site_rows
 from coordinator.console.pages.studies import study_rows
 from coordinator.console.pages.traffic import summary
-from coordinator.console.visit import Operator
+from coordinator.coordinator import Coordinator
 from kinhash_server import certificates
+from kinhash_server.web.routes import Pages
+from kinhash_server.web.visit import Visit
 
-router = APIRouter()
+pages = Pages()
 _WARN_DAYS = 14  # the coordinator's own certificate is renewed well before this
 
 
-@router.get("/")
-async def home(visit: Operator) -> Response:
-    coordinator = visit.coordinator
+@pages.get("/")
+async def home(visit: Visit[Coordinator]) -> Response:
+    coordinator = visit.backend
     minutes = coordinator.traffic.last_hour()
     served = coordinator.certificate
     days = (certificates.expiry(served.chain) - datetime.now(UTC)).days if served else _WARN_DAYS

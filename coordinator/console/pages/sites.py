@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Response
+from starlette.responses import Response
 
-from coordinator.console.visit import Operator, Visit, status_of
 from coordinator.coordinator import Coordinator
 from coordinator.members import enrolment
 from coordinator.members.overview import definition, site_overview
 from kinhash_protocol.addresses import is_loopback, split_address
 from kinhash_protocol.errors import KinhashError, NotFoundError, StudyError
+from kinhash_server.web.routes import Pages
+from kinhash_server.web.visit import Visit, status_of
 
-router = APIRouter(prefix="/sites")
+pages = Pages("/sites")
 _HOURS = {"24": "1 day", f"{enrolment.INVITE_HOURS:g}": "3 days", "168": "7 days", "720": "30 days"}
 
 
@@ -23,18 +24,18 @@ def site_rows(coordinator: Coordinator) -> list[dict[str, Any]]:
     ]
 
 
-@router.get("")
-async def sites(visit: Operator, invite: str = "") -> Response:
-    return _page(visit, invite[:63], f"{enrolment.INVITE_HOURS:g}")
+@pages.get("")
+async def sites(visit: Visit[Coordinator]) -> Response:
+    return _page(visit, visit.query("invite")[:63], f"{enrolment.INVITE_HOURS:g}")
 
 
-@router.post("")
-async def invite_site(visit: Operator) -> Response:
+@pages.post("")
+async def invite_site(visit: Visit[Coordinator]) -> Response:
     site, hours = visit.field("site").strip(), visit.field("hours")
     try:
         if hours not in _HOURS:
             raise StudyError("Choose how long the invite works.")
-        text = await visit.coordinator.invite(site, visit.by, float(hours))
+        text = await visit.backend.invite(site, visit.by, float(hours))
     except KinhashError as error:
         return _page(visit, site, hours, status_of(error), str(error))
     return visit.done(
@@ -46,37 +47,37 @@ async def invite_site(visit: Operator) -> Response:
     )
 
 
-@router.get("/{site}/revoke")
-async def confirm_revoke(visit: Operator, site: str) -> Response:
-    state, joined = visit.coordinator.registry.state, _has_joined(visit, site)
+@pages.get("/{site}/revoke")
+async def confirm_revoke(visit: Visit[Coordinator], site: str) -> Response:
+    state, joined = visit.backend.registry.state, _has_joined(visit, site)
     studies = [
         name for name, entry in state.studies.items() if not entry.closed and site in definition(entry).sites
     ]
     return visit.render("revoke", site=site, joined=joined, studies=studies)
 
 
-@router.post("/{site}/revoke")
-async def revoke(visit: Operator, site: str) -> Response:
+@pages.post("/{site}/revoke")
+async def revoke(visit: Visit[Coordinator], site: str) -> Response:
     joined = _has_joined(visit, site)
-    await visit.coordinator.revoke(site, visit.by)
+    await visit.backend.revoke(site, visit.by)
     effect = "its indexes are deleted" if joined else "its invite no longer works"
     return visit.done("/sites", f"Site {site} is revoked, and {effect}.")
 
 
-def _has_joined(visit: Visit, site: str) -> bool:
+def _has_joined(visit: Visit[Coordinator], site: str) -> bool:
     """For a site that can still be revoked."""
-    known = visit.coordinator.registry.state.sites.get(site)
+    known = visit.backend.registry.state.sites.get(site)
     if not known or known.standing == "revoked":
         raise NotFoundError("There is no such site, or it is revoked already.")
     return known.standing == "joined"
 
 
-def _page(visit: Visit, site: str, hours: str, status: int = 200, error: str = "") -> Response:
+def _page(visit: Visit[Coordinator], site: str, hours: str, status: int = 200, error: str = "") -> Response:
     return visit.render(
         "sites",
         status,
-        sites=site_rows(visit.coordinator),
-        local=is_loopback(split_address(visit.coordinator.address)[0]),
+        sites=site_rows(visit.backend),
+        local=is_loopback(split_address(visit.backend.address)[0]),
         typed=site,
         hours=hours,
         choices=_HOURS,

@@ -1,24 +1,32 @@
 """Studies: adding, following a build, amending and closing."""
 
 import asyncio
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from fastapi import APIRouter, Response
 from starlette.datastructures import UploadFile
+from starlette.responses import Response
 
 from coordinator.console import charts
-from coordinator.console.access import Draft
-from coordinator.console.visit import Operator, Visit, status_of
 from coordinator.coordinator import Coordinator
 from coordinator.members.overview import definition
 from coordinator.storage.merged_tables import MergedTables
+from kinhash_protocol import limits
 from kinhash_protocol.differences import differences
 from kinhash_protocol.errors import KinhashError, NotFoundError, RefusedError, StudyError
 from kinhash_protocol.study import Study
+from kinhash_server.web.routes import Pages
+from kinhash_server.web.visit import Visit
 
-router = APIRouter(prefix="/studies")
+pages = Pages("/studies")
 _plotted: WeakKeyDictionary[MergedTables, charts.Buckets | None] = WeakKeyDictionary()
+
+
+class Draft(NamedTuple):
+    """An amendment that waits for the operator to confirm it."""
+
+    study: Study
+    replaces: int  # the revision that it was compared with
 
 
 def study_rows(coordinator: Coordinator) -> list[dict[str, Any]]:
@@ -27,26 +35,24 @@ def study_rows(coordinator: Coordinator) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: row["state"] == "closed")
 
 
-@router.get("")
-async def studies(visit: Operator) -> Response:
-    return visit.render("studies", studies=study_rows(visit.coordinator))
+@pages.get("")
+async def studies(visit: Visit[Coordinator]) -> Response:
+    return visit.render("studies", studies=study_rows(visit.backend))
 
 
-@router.post("")
-async def add(visit: Operator) -> Response:
+@pages.post("", limits.STUDY_FILE_BYTES)
+async def add(visit: Visit[Coordinator]) -> Response:
     try:
         study = await _uploaded(visit)
-        await visit.coordinator.add_study(study, visit.by)
+        await visit.backend.add_study(study, visit.by)
     except KinhashError as error:
-        return visit.render(
-            "studies", status_of(error), studies=study_rows(visit.coordinator), error=str(error)
-        )
+        return visit.refuse("studies", error, studies=study_rows(visit.backend))
     return visit.done(f"/studies/{study.name}", f"Study {study.name} is added.")
 
 
-@router.get("/{name}")
-async def study_page(visit: Operator, name: str) -> Response:
-    coordinator = visit.coordinator
+@pages.get("/{name}")
+async def study_page(visit: Visit[Coordinator], name: str) -> Response:
+    coordinator = visit.backend
     state = coordinator.registry.state
     if name not in state.studies:
         raise NotFoundError("There is no such study.")
@@ -62,57 +68,55 @@ async def study_page(visit: Operator, name: str) -> Response:
     return visit.render("study", study=study, row=row, buckets=buckets, absent=absent)
 
 
-@router.get("/{name}/amend")
-async def amend_page(visit: Operator, name: str) -> Response:
-    visit.coordinator.registry.state.open_study(name)
+@pages.get("/{name}/amend")
+async def amend_page(visit: Visit[Coordinator], name: str) -> Response:
+    visit.backend.registry.state.open_study(name)
     return visit.render("amend", name=name)
 
 
-@router.post("/{name}/amend")
-async def compare(visit: Operator, name: str) -> Response:
+@pages.post("/{name}/amend", limits.STUDY_FILE_BYTES)
+async def compare(visit: Visit[Coordinator], name: str) -> Response:
     """Changes nothing yet."""
-    entry = visit.coordinator.registry.state.open_study(name)
+    entry = visit.backend.registry.state.open_study(name)
     try:
         study = await _uploaded(visit)
         if study.name != name:
             raise StudyError(f"That file is for study {study.name}, not {name}. Choose another file.")
     except KinhashError as error:
-        return visit.render("amend", status_of(error), name=name, error=str(error))
+        return visit.refuse("amend", error, name=name)
     before = definition(entry)
-    serving = visit.coordinator.registry.state.serving(name)
-    draft = visit.session.draft = Draft(study, entry.revision)
+    serving = visit.backend.registry.state.serving(name)
     return visit.render(
         "amendment",
         name=name,
-        draft=draft,
+        draft=visit.session.keep(Draft(study, entry.revision)),
+        replaces=entry.revision,
         changes=await asyncio.to_thread(differences, before, study),
         dropped=[site for site in (serving.uploads if serving else ()) if site not in study.sites],
     )
 
 
-@router.post("/{name}/amendment")
-async def amend(visit: Operator, name: str) -> Response:
-    draft, entry = visit.session.draft, visit.coordinator.registry.state.open_study(name)
-    if not draft or (draft.key, draft.study.name, draft.replaces) != (
-        visit.field("draft"),
-        name,
-        entry.revision,
-    ):
+@pages.post("/{name}/amendment")
+async def amend(visit: Visit[Coordinator], name: str) -> Response:
+    draft, entry = (
+        visit.session.kept.pop(visit.field("draft"), None),
+        visit.backend.registry.state.open_study(name),
+    )
+    if not isinstance(draft, Draft) or (draft.study.name, draft.replaces) != (name, entry.revision):
         raise RefusedError("That comparison is out of date, so nothing was changed. Choose the file again.")
-    visit.session.draft = None
-    amended = await visit.coordinator.amend_study(draft.study, visit.by)
+    amended = await visit.backend.amend_study(draft.study, visit.by)
     return visit.done(f"/studies/{name}", f"Revision {amended['revision']} is offered to the sites.")
 
 
-@router.get("/{name}/close")
-async def confirm_close(visit: Operator, name: str) -> Response:
-    visit.coordinator.registry.state.open_study(name)
+@pages.get("/{name}/close")
+async def confirm_close(visit: Visit[Coordinator], name: str) -> Response:
+    visit.backend.registry.state.open_study(name)
     return visit.render("close", name=name)
 
 
-@router.post("/{name}/close")
-async def close(visit: Operator, name: str) -> Response:
-    await visit.coordinator.close_study(name, visit.by)
+@pages.post("/{name}/close")
+async def close(visit: Visit[Coordinator], name: str) -> Response:
+    await visit.backend.close_study(name, visit.by)
     return visit.done("/studies", f"Study {name} is closed, and its indexes are deleted.")
 
 
@@ -126,7 +130,7 @@ def _row(coordinator: Coordinator, name: str) -> dict[str, Any]:
     return row | totals | {"ready": row["state"].startswith("ready"), "stuck": stuck, "left": left}
 
 
-async def _uploaded(visit: Visit) -> Study:
+async def _uploaded(visit: Visit[Coordinator]) -> Study:
     file = visit.form.get("file")
     if not isinstance(file, UploadFile) or not file.filename:
         raise StudyError("Choose a study file.")

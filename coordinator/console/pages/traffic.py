@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from fastapi import APIRouter, Response
+from starlette.responses import Response
 
 from coordinator.console import charts
-from coordinator.console.visit import Operator
+from coordinator.coordinator import Coordinator
 from coordinator.routing.traffic import Minute, Traffic
+from kinhash_server.web.routes import Pages
+from kinhash_server.web.visit import Visit
 
-router = APIRouter()
+pages = Pages()
 _LISTED = 10
 
 
@@ -27,9 +29,9 @@ def summary(traffic: Traffic, minutes: Sequence[Minute]) -> dict[str, Any]:
     }
 
 
-@router.get("/traffic")
-async def traffic_page(visit: Operator) -> Response:
-    traffic = visit.coordinator.traffic
+@pages.get("/traffic")
+async def traffic_page(visit: Visit[Coordinator]) -> Response:
+    traffic = visit.backend.traffic
     minutes = traffic.last_hour()
     asked: Counter[str] = Counter()
     missed: Counter[str] = Counter()

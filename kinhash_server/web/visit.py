@@ -1,50 +1,54 @@
 """One request: who makes it, the form that it sends, and the page that it gets."""
 
 import hashlib
-import secrets
-from typing import Annotated, Any
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlencode
 
-from fastapi import Depends, HTTPException, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from coordinator.console.access import Access, Notice, Session, ThrottledError, new_secret
-from coordinator.console.address import Address
-from coordinator.console.rendering import templates
-from coordinator.coordinator import Coordinator
 from kinhash_protocol.errors import KinhashError, NotFoundError
+from kinhash_server.web.access import Access, Notice, Session, ThrottledError
+from kinhash_server.web.accounts import new_secret
+
+if TYPE_CHECKING:
+    from kinhash_server.web.application import Application
+
+Backend = TypeVar("Backend")
 
 
 class LoggedOutError(Exception):
-    pass
+    """The page needs a login, and this browser has none."""
 
 
 def status_of(error: KinhashError) -> int:
     return 429 if isinstance(error, ThrottledError) else 404 if isinstance(error, NotFoundError) else 400
 
 
-class Visit:
-    coordinator: Coordinator
-    access: Access
-    address: Address
-    known: Session | None
+class Visit(Generic[Backend]):
+    """What a page is given. Templates see it as `visit`."""
 
     def __init__(self, request: Request) -> None:
-        self.coordinator, self.access, self.address = request.app.state.parts
+        self.app: Application[Backend] = request.app.state.application
+        self.backend: Backend = self.app.backend
+        self.access: Access = self.app.access
         self.request = request
         self.form = FormData()
         self.peer = request.client.host if request.client else ""
         self.polling = "kinhash-poll" in request.headers  # a page that updates itself
-        # Cookies do not tell ports apart, so two consoles on one host need two names.
-        own = hashlib.sha256((self.coordinator.settings["ca_certificate"] + self.address.url).encode())
-        self._cookie = f"{'__Host-' * self.address.secure}kinhash-{own.hexdigest()[:8]}"
+        # Cookies do not tell ports apart, so two applications on one host need two names.
+        own = hashlib.sha256((self.app.identity + self.app.address.url).encode()).hexdigest()[:8]
+        self._cookie = f"{'__Host-' if self.app.address.secure else ''}kinhash-{own}"
         self.secret = request.cookies.get(self._cookie, "")
-        self.known = self.access.session(self.secret, in_use=not self.polling)
+        self.known: Session | None = self.access.session(self.secret, in_use=not self.polling)
         # Before a login there is no session to hold the forms' token, so a cookie does.
         self.csrf = (
             self.known.csrf if self.known else request.cookies.get(f"{self._cookie}-form") or new_secret()
         )
+        # The second part tells a form that is sent twice from one that is filled in again.
+        self.token = f"{self.csrf}.{new_secret()[:16]}"
 
     @property
     def session(self) -> Session:
@@ -56,32 +60,45 @@ class Visit:
     def by(self) -> str:
         return self.session.name
 
+    @property
+    def role(self) -> str:
+        return self.access.role(self.session)
+
+    def may(self, roles: Collection[str]) -> bool:
+        """No roles means anyone who has logged in."""
+        return not roles or self.role in roles
+
     def field(self, name: str) -> str:
         value = self.form.get(name)
         return value if isinstance(value, str) else ""
+
+    def query(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
 
     def render(self, page: str, status: int = 200, /, **values: Any) -> Response:
         notice = None
         if self.known and not self.polling and status == 200:
             notice, self.known.notice = self.known.notice, None
-        response = HTMLResponse(
-            templates.get_template(f"{page}.html").render(
-                visit=self, notice=notice, **{"error": "", **values}
-            ),
-            status,
-        )
+        template = self.app.templates.get_template(f"{page}.html")
+        response = HTMLResponse(template.render({"error": "", **values}, visit=self, notice=notice), status)
         if not self.known and not self.request.cookies.get(f"{self._cookie}-form"):
             self._set_cookie(response, f"{self._cookie}-form", self.csrf)
         return response
 
+    def refuse(self, page: str, error: KinhashError, /, **values: Any) -> Response:
+        """A form's page again, under what was wrong with it."""
+        return self.render(page, status_of(error), error=str(error), **values)
+
     def done(self, path: str, text: str, secret: str = "", file: str = "") -> Response:
+        """Go on to `path`, which shows `text` once, with a `secret` to copy or to save as `file`."""
         self.session.notice = Notice(text, secret, file)
         return RedirectResponse(path, 303)
 
-    def enter(self, secret: str, path: str = "/") -> Response:
+    def enter(self, secret: str, path: str = "/", text: str = "") -> Response:
         """Put a new session in place of any that this browser had."""
         self.access.sessions.pop(self.secret, None)
-        response = RedirectResponse(path, 303)
+        self.known = self.access.sessions.get(secret)
+        response = self.done(path, text) if text else RedirectResponse(path, 303)
         self._set_cookie(response, self._cookie, secret)
         return response
 
@@ -94,28 +111,4 @@ class Visit:
 
     def _set_cookie(self, response: Response, name: str, value: str) -> None:
         # Lax, since a link that is opened from a notebook or a mail must keep its login.
-        response.set_cookie(name, value, secure=self.address.secure, httponly=True, samesite="lax")
-
-
-async def _anyone(request: Request) -> Visit:
-    return await _with_form(Visit(request))
-
-
-async def _operator(request: Request) -> Visit:
-    visit = Visit(request)
-    if not visit.known:  # before the body is read, so a stranger cannot upload
-        raise LoggedOutError
-    return await _with_form(visit)
-
-
-async def _with_form(visit: Visit) -> Visit:
-    if visit.request.method == "POST":
-        visit.form = await visit.request.form(max_files=1, max_fields=8)  # the guard has limited its size
-        if not secrets.compare_digest(ascii(visit.field("csrf")), ascii(visit.csrf)):
-            raise HTTPException(403, "This form is out of date. Load its page again, then send it again.")
-    return visit
-
-
-# A page takes one of these, and so cannot see a form whose token was not checked.
-Anyone = Annotated[Visit, Depends(_anyone)]
-Operator = Annotated[Visit, Depends(_operator)]
+        response.set_cookie(name, value, secure=self.app.address.secure, httponly=True, samesite="lax")

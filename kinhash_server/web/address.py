@@ -1,4 +1,4 @@
-"""Where browsers find the console, and the host names that it answers to."""
+"""Where browsers find an application, and the host names that it answers to."""
 
 import re
 from dataclasses import dataclass
@@ -14,8 +14,11 @@ _HOST = re.compile(r"([a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(:[0-9]{1,5})?")
 
 @dataclass(frozen=True)
 class Address:
+    """`option` is the command-line option that sets it, for messages."""
+
     url: str
     names: tuple[str, ...]  # beside loopback; a certificate's may start with "*."
+    option: str = ""
 
     @property
     def secure(self) -> bool:
@@ -34,31 +37,31 @@ class Address:
         )
 
 
-def check(listen: str, public_url: str | None, *, tls: bool) -> None:
+def check(listen: str, public_url: str | None, option: str, *, tls: bool) -> None:
     if not tls and not is_loopback(split_address(listen)[0]):
         raise RefusedError(
-            f"The console at {listen} would take passwords over the network in the clear. "
-            "Give it --console-cert and --console-key, or keep it on 127.0.0.1."
+            f"Pages at {listen} would take passwords over the network in the clear. "
+            f"Give {option}-cert and {option}-key, or keep them on 127.0.0.1."
         )
     if public_url:
         scheme, _, rest = public_url.rstrip("/").partition("://")
         host = _host(rest)
         if not host or not (scheme == "https" or (scheme == "http" and is_loopback(host) and not tls)):
-            raise StudyError("The console's URL must look like https://kinhash.example.org, with no path.")
+            raise StudyError(f"{option}-url must look like https://kinhash.example.org, with no path.")
 
 
-def find(listen: str, port: int, public_url: str | None, certificate: Path | None) -> Address:
+def find(listen: str, port: int, public_url: str | None, certificate: Path | None, option: str) -> Address:
     names = _certified(certificate) if certificate else []
     if public_url:
         url = public_url.rstrip("/").lower()
-        return Address(url, (*names, _host(url.partition("://")[2])))
+        return Address(url, (*names, _host(url.partition("://")[2])), option)
     host = split_address(listen)[0].lower()
     if certificate and host not in names:  # a browser takes no other name
         host = next((name for name in names if "*" not in name), host)
     if host in ("0.0.0.0", "::"):
-        raise StudyError("The console's certificate does not name one host. Give --console-url as well.")
+        raise StudyError(f"The certificate does not name one host. Give {option}-url as well.")
     shown = f"[{host}]" if ":" in host else host
-    return Address(f"{'https' if certificate else 'http'}://{shown}:{port}", (*names, host))
+    return Address(f"{'https' if certificate else 'http'}://{shown}:{port}", (*names, host), option)
 
 
 def _host(authority: str) -> str:

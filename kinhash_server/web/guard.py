@@ -7,9 +7,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from coordinator.console.address import Address
-from kinhash_protocol import limits
 from kinhash_protocol.errors import describe_fault
+from kinhash_server.web.address import Address
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +25,8 @@ _HEADERS = {
 
 
 class Guard:
+    """Middleware around a whole application, its HTTP interface included."""
+
     def __init__(self, app: ASGIApp, address: Address) -> None:
         self._app, self._address = app, address
 
@@ -47,16 +48,12 @@ class Guard:
         host = headers.get("host", "")
         if not self._address.answers_to(host):
             return PlainTextResponse(
-                "The console does not answer to this host name. If it should, give it --console-url.", 421
+                f"This host name is not known here. If it should be, give {self._address.option}-url.",
+                421,
             )
         if scope["method"] in ("GET", "HEAD"):
             return None
         # SameSite cookies do not tell one port from another; the origin does.
         if headers.get("origin") not in (None, f"{scope['scheme']}://{host}", self._address.origin):
             return PlainTextResponse("This form was sent from another site.", 403)
-        if "transfer-encoding" in headers:
-            return PlainTextResponse("A form must state its length.", 411)
-        most = limits.FORM_BYTES + limits.STUDY_FILE_BYTES * scope["path"].startswith("/studies")
-        if int(headers.get("content-length", 0)) > most:
-            return PlainTextResponse(f"This form is larger than the limit of {most:,} bytes.", 413)
         return None

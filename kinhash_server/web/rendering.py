@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from kinhash_protocol import limits
 from kinhash_protocol.audit_chain import timestamp
@@ -47,13 +47,16 @@ def ago(at: str) -> str:
     return "just now"
 
 
-templates = Environment(
-    loader=PackageLoader("coordinator.console"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    auto_reload=False,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-templates.filters |= {each.__name__: each for each in (number, counted, size, duration, moment, ago)}
-templates.globals["limits"] = limits
+def templates(package: str) -> Environment:
+    """The package's own templates, and the shared ones that they extend."""
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("kinhash_server.web")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {each.__name__: each for each in (number, counted, size, duration, moment, ago)}
+    environment.globals["limits"] = limits
+    return environment

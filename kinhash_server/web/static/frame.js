@@ -6,7 +6,8 @@ const PATIENCE_MS = 10000;
 // Changes only what differs, so focus, selection and scrolling stay. An element with an id is never
 // reused for another: a focused "Revoke" link must not come to mean a different site.
 function morph(shown, fresh) {
-  if (shown.isEqualNode(fresh)) return;
+  // A form keeps its token, by which the server knows a double click.
+  if (shown.isEqualNode(fresh) || shown.name === "csrf") return;
   if (shown.nodeType !== Node.ELEMENT_NODE) {
     shown.nodeValue = fresh.nodeValue;
     return;
