@@ -5,10 +5,13 @@ from importlib.metadata import version
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from markupsafe import Markup
+
+from kinhash_server.charts import STYLESHEET
 
 TEMPLATES = Environment(
     loader=PackageLoader("kinhash.reports"),
-    autoescape=select_autoescape(["html", "svg"], default_for_string=False),
+    autoescape=select_autoescape(["html"], default_for_string=False),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -31,4 +34,4 @@ def series(names: Sequence[object], most: int = 12) -> str:
 
 
 TEMPLATES.filters |= {"figure": figure, "series": series}
-TEMPLATES.globals["version"] = version("kinhash")
+TEMPLATES.globals |= {"version": version("kinhash"), "charts_css": Markup(STYLESHEET)}

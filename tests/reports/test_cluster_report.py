@@ -20,7 +20,8 @@ def figures(page):
     """Each figure's texts, from the file that its link saves."""
     files = (base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")) for link in page.links)
     return [
-        [text.text.strip() for text in ElementTree.fromstring(file).findall(".//{*}text")] for file in files
+        ["".join(text.itertext()) for text in ElementTree.fromstring(file).findall(".//{*}text")]
+        for file in files
     ]
 
 
@@ -49,8 +50,8 @@ def test_the_table_and_the_figures_give_the_profiles_in_the_studys_words():
         ["smoker, yes", "10%", "50%", "20%"],
     ]
     sizes, contrasts, fit = figures(page)
-    assert sizes == ["Cluster 1", "300", "Cluster 2", "100"]
-    assert contrasts[3:6] == ["sex: male", "\N{MINUS SIGN}0.4", "+1.2"]  # the strongest comes first
+    assert sizes == ["Cluster 1: 300 (75%)", "Cluster 2: 100 (25%)"]
+    assert contrasts[2:5] == ["sex: male", "\N{MINUS SIGN}0.4", "+1.2"]  # the strongest comes first
     assert "30%" in fit and "k = 2, which explains 30%" in page.text
     assert "▲sex = male: 90% against 30% overall" in page.text
 
@@ -90,7 +91,7 @@ def test_a_studys_text_stays_text_and_cut_labels_can_be_told_apart():
     html = cluster_report(clusters_of(awkward_study(), [40, 30, 20]))
     page = Page(html)
     assert MARKUP in page.text and "script" not in page.tags and "SECRET-ID" not in html
-    labels = figures(page)[1][4:-3:4]
+    labels = figures(page)[1][3::4]
     assert len(set(labels)) == len(labels) == 24
     assert "the 100 of 124 columns that differ most" in page.text
 

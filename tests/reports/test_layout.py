@@ -1,20 +1,25 @@
-"""Both pages in Chromium, with awkward text."""
+"""The pages and charts in Chromium, with awkward text."""
 
 import pytest
+from markupsafe import escape
 
 from kinhash.reports.clusters import cluster_report
+from kinhash.reports.pages import TEMPLATES
 from kinhash.reports.review import describe, review_page
 from platform_node.privacy.policy import Policy
 from tests.console.test_browser import CHROMIUM, browser  # noqa: F401
 from tests.kit import make_study
 from tests.reports.kit import awkward_study, clusters_of, facts_of
+from tests.server.test_charts import GALLERY
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
 
 # The texts of a figure that stick out of it or run into another.
-CLASHES = """() => [...document.querySelectorAll("svg")].flatMap((svg) => {
-  const frame = svg.getBoundingClientRect();
-  const texts = [...svg.querySelectorAll("text")]
+CLASHES = """() => [...document.querySelectorAll(".chart")].flatMap((chart) => {
+  const frame = chart.getBoundingClientRect();
+  // Only a heat map of many clusters may scroll.
+  if (chart.querySelectorAll("rect").length > 200) frame.width = chart.scrollWidth;
+  const texts = [...chart.querySelectorAll("text, bdi:not(:empty), .chart-text:not(:empty)")]
     .map((text) => [text.textContent, text.getBoundingClientRect()]);
   const meet = (a, b) => a !== b
     && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
@@ -27,6 +32,8 @@ def test_nothing_overlaps_overflows_or_is_fetched(browser):  # noqa: F811
     facts = facts_of(awkward_study(), previous=facts_of(make_study(["north"])))
     pages = [cluster_report(clusters_of(awkward_study(), range(100, 100 - k, -1))) for k in (3, 20)]
     pages.append(review_page(describe(facts, Policy(), None, "kinhash " * 40, answers_queries=True)))
+    gallery = '{% extends "page.html" %}{% block content %}{{ charts | safe }}{% endblock %}'
+    pages.append(TEMPLATES.from_string(gallery).render(charts="".join(map(escape, GALLERY))))
     events = []
     with browser.new_context() as context:
         page = context.new_page()
@@ -37,5 +44,5 @@ def test_nothing_overlaps_overflows_or_is_fetched(browser):  # noqa: F811
             for width in (360, 900):
                 page.set_viewport_size({"width": width, "height": 800})
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate(CLASHES) == []
+                assert page.evaluate(CLASHES) == []
     assert events == []
