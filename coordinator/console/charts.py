@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coordinator.routing.traffic import Minute
-from kinhash_server.web.charts import Bar, Chart, chart
+from kinhash_server.charts import Bar, Chart, columns
 from kinhash_server.web.rendering import counted, duration, number
 
 _CHUNK = 2**20
@@ -29,7 +29,7 @@ def queries_chart(minutes: Sequence[Minute]) -> Chart:
         )
         for minute in minutes
     ]
-    return chart(bars, _short, 2)
+    return columns("Queries a minute (UTC)", bars, _short, least=2, legend=["Complete", "Incomplete"])
 
 
 def latency_chart(minutes: Sequence[Minute]) -> Chart:
@@ -39,7 +39,7 @@ def latency_chart(minutes: Sequence[Minute]) -> Chart:
         median, slow = percentile(ordered, 0.5), percentile(ordered, 0.95)
         title = f"{_clock(minute)}: median {duration(median)}, 95th percentile {duration(slow)}"
         bars.append(Bar(_axis(minute), title, slow or 0, median or 0))
-    return chart(bars, duration, 0.002)
+    return columns("Latency", bars, duration, least=0.002, legend=["95th percentile", "Median"])
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ def bucket_charts(sizes: NDArray[np.uint32]) -> Buckets | None:
         len(sizes),
         float(rows.sum() / len(sizes)),
         largest,
-        chart(by_size, _short, 2),
-        chart(by_records, lambda share: f"{share:g}%", 2),
+        columns("Buckets, by the records that they hold", by_size, _short, least=2),
+        columns("Share of records, by their bucket's size", by_records, "{:g}%".format, least=2),
     )
 
 

@@ -42,7 +42,7 @@ def fit_plot(fit: "pd.Series[float]", chosen: int) -> Chart:
     return charts.lines(
         "Share of variance explained, by the number of clusters",
         [charts.Curve(fit.index, fit.tolist())],
-        charts.percent,
+        "{:.0%}".format,
         across="Number of clusters (k)",
         marked=(chosen, fit.get(chosen, math.nan)),
     )

@@ -1,6 +1,6 @@
 """Charts for pages and reports: plain HTML and SVG, with no script and no inline style.
 
-Serve or embed `STYLESHEET` once, and put a chart in a template as `{{ chart }}`:
+Put a chart in a template as `{{ chart }}`. Reports and web pages already load `STYLESHEET`.
 
     bars("Patients by site", [Row("north", 120, "120"), Row("south", 45, "45")])
     estimates("Deaths", [Row("Aspirin", 0.2, "20% (15 to 25)", low=0.15, high=0.25)], percent)

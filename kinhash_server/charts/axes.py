@@ -43,13 +43,12 @@ def columns(
         if bar.value > 0
     ]
     values = {
-        "title": title,
         "bars": drawn,
         "width": round(0.76 * step, 2),
         "x_ticks": [(round((at + 0.5) * step, 2), bar.label) for at, bar in enumerate(bars) if bar.label],
         "y_ticks": scale.ticks(write),
     }
-    return Chart("columns.html", values | {"legend": legend, "across": "", "height": 150})
+    return Chart("columns.html", title, values | {"legend": legend, "across": "", "height": 150})
 
 
 def lines(
@@ -74,14 +73,14 @@ def lines(
         for one in curves
     ]
     values = {
-        "title": title,
         "curves": drawn,
         "marked": places(marked[:1], marked[1:]) if marked else [],
+        "mark": write(marked[1]) if marked else "",
         "x_ticks": horizontal.ticks(plain),
         "y_ticks": vertical.ticks(write),
     }
     legend = [curve.label for curve in curves] if any(curve.label for curve in curves) else []
-    return Chart("lines.html", values | {"legend": legend, "across": across, "height": 220})
+    return Chart("lines.html", title, values | {"legend": legend, "across": across, "height": 220})
 
 
 def survival(title: str, curves: Sequence[Curve], *, across: str = "") -> Chart:

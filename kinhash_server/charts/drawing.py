@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-STYLESHEET = files(__package__).joinpath("charts.css").read_text("utf-8")
+STYLESHEET = files(__package__).joinpath("static/charts.css").read_text("utf-8")
 Writer: TypeAlias = Callable[[float], str]
 
 _TEMPLATES = Environment(
@@ -27,14 +27,15 @@ class Chart:
     """A chart that is ready for a page. Its labels are escaped."""
 
     template: str
+    title: str
     values: dict[str, Any]
 
     def __html__(self) -> str:
-        return _TEMPLATES.get_template(self.template).render(self.values, as_file=False)
+        return _TEMPLATES.get_template(self.template).render(self.values, title=self.title, as_file=False)
 
     @property
     def address(self) -> str:
-        file = _TEMPLATES.get_template(self.template).render(self.values, as_file=True)
+        file = _TEMPLATES.get_template(self.template).render(self.values, title=self.title, as_file=True)
         return "data:image/svg+xml;base64," + base64.b64encode(file.strip().encode()).decode()
 
 

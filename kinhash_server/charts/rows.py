@@ -26,7 +26,7 @@ def bars(title: str, rows: Sequence[Row]) -> Chart:
     drawn = [
         {"label": row.label, "text": row.text, "length": round(100 * row.value / longest, 2)} for row in rows
     ]
-    return Chart("bars.html", {"title": title, "rows": drawn})
+    return Chart("bars.html", title, {"rows": drawn})
 
 
 def estimates(title: str, rows: Sequence[Row], write: Writer = plain) -> Chart:
@@ -41,7 +41,7 @@ def estimates(title: str, rows: Sequence[Row], write: Writer = plain) -> Chart:
         }
         for row in rows
     ]
-    return Chart("estimates.html", {"title": title, "rows": drawn, "ticks": scale.ticks(write)})
+    return Chart("estimates.html", title, {"rows": drawn, "ticks": scale.ticks(write)})
 
 
 def heatmap(
@@ -61,4 +61,4 @@ def heatmap(
         return {"text": write(value), "fill": f"#{fill}", "ink": "#ffffff" if reach > 0.85 else "#000000"}
 
     drawn = [{"label": label, "text": "", "squares": list(map(square, values))} for label, values in rows]
-    return Chart("heatmap.html", {"title": title, "headings": headings, "rows": drawn})
+    return Chart("heatmap.html", title, {"headings": headings, "rows": drawn})

@@ -16,6 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from kinhash_protocol.errors import KinhashError, describe_fault
+from kinhash_server import charts
 from kinhash_server.web import rendering
 from kinhash_server.web.access import Access, SpentLinkError
 from kinhash_server.web.address import Address
@@ -85,12 +86,13 @@ class Application(Generic[Backend]):
         self.templates = rendering.templates(self.package)
         static = files(self.package) / "static"
         self._static = sorted(file.name for file in static.iterdir()) if static.is_dir() else []
-        self.styles = ["frame.css", "content.css", *(name for name in self._static if name.endswith(".css"))]
+        self.styles = ["frame.css", "charts.css", "content.css"]
+        self.styles += [name for name in self._static if name.endswith(".css")]
 
     def asgi(self) -> ASGIApp:
         routes: list[BaseRoute] = [Mount("/api", self.api)] if self.api else []
         routes += [route for pages in self.pages for route in pages.routes()]
-        packages: list[Any] = [__package__, self.package] if self._static else [__package__]
+        packages: list[Any] = [__package__, charts.__name__, *([self.package] if self._static else [])]
         routes.append(Mount("/static", StaticFiles(packages=[(name, "static") for name in packages])))
         explained = (LoggedOutError, KinhashError, HTTPException, DBAPIError)
         app = Starlette(routes=routes, exception_handlers=dict.fromkeys(explained, _explain))

@@ -1,4 +1,6 @@
+import re
 import time
+from collections import Counter
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -167,10 +169,14 @@ def test_an_amendment_shows_each_change_and_nothing_else():
 @given(st.lists(st.integers(1, 2**32 - 1), min_size=1))
 def test_each_bucket_is_in_the_bar_of_its_size(sizes):
     found = charts.bucket_charts(np.array(sizes, np.uint32))
-    for group, bar in enumerate(found.by_size.bars):
-        assert bar.value == sum(2**group <= size < 2 ** (group + 1) for size in sizes) <= found.by_size.top
-    assert sum(bar.value for bar in found.by_size.bars) == len(sizes)
-    assert round(sum(bar.value for bar in found.records_by_size.bars), 6) == 100
+    counts = Counter(2 ** (size.bit_length() - 1) for size in sizes)
+    for chart, ending in (
+        (found.by_size, lambda low: f"{counts[low]:,} bucket"),
+        (found.records_by_size, lambda low: f"{sum(s for s in sizes if 1 <= s / low < 2) / sum(sizes):.1%}"),
+    ):
+        titles = re.findall("<title>(.*?)</title>", chart.__html__())
+        for low, title in zip(sorted(counts), titles, strict=True):
+            assert title.startswith(f"{low:,} ") and f": {ending(low)}" in title
 
 
 def test_the_last_hour_is_counted_in_full_and_older_queries_are_not(monkeypatch):
