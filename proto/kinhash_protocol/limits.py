@@ -36,6 +36,7 @@ SKETCH_BITS = 2_048
 # nearest NEIGHBOURS of the whole population in one round trip.
 NEIGHBOUR_STOPS = (3, 8, 15, 25, 35, 50, 70, 100)
 FINDINGS_BYTES = 500_000  # what one site tells the asker: a sum and a count per feature and cluster
+GROUP_PART_BYTES = 400_000  # one site's groups for one smallest region
 QUERY_SECONDS = 5.0  # sites that have not answered by then are named in the result
 REFERENCE_DAYS = 30
 FILL_CELLS = 500_000_000  # a filled table has no gaps, so it is 4 GB at this size
