@@ -66,6 +66,7 @@ def _as_it_is() -> ColumnMap:
 
 class SiteMap(Settings):
     id: Heading | None = None
+    number_rows: bool = False
     absent: Scalars = ()
     keep_latest_by: Heading | None = None
     date_format: str | None = None

@@ -12,10 +12,13 @@ import numpy as np
 
 from kinhash_protocol import limits
 from kinhash_protocol.study import Items, Study
-from platform_node.maths.cells import Cells, Floats, Integers, Records, SparseCells
+from platform_node.maths.cells import Floats, Integers, Records, SparseCells, Verbatim, Words
 from platform_node.records import repeats
-from platform_node.records.casting import are_strays, cast
+from platform_node.records.casting import Cast, are_strays, cast, rule_for, unchecked
+from platform_node.records.choices import JOINT, one_choice
 from platform_node.records.dates import order_of
+from platform_node.records.exporters import as_meant, is_checkbox
+from platform_node.records.gaps import blanks_settled, gap_warnings
 from platform_node.records.ids import index_ids
 from platform_node.records.mapping import SiteMap, load_mapping, table_name, toml
 from platform_node.records.notation import notation_of
@@ -24,7 +27,7 @@ from platform_node.records.sources.opening import describe, find_mapping, open_t
 from platform_node.records.sources.redcap import event_columns
 from platform_node.records.spelling import Notation, heading_key, key_of, listed, shown, text_key
 from platform_node.records.table import Field, Mask, Request, Table, check_size, distinct
-from platform_node.records.values import closest, find_column
+from platform_node.records.values import Rule, closest, find_column
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,8 +50,12 @@ def check_records(study: Study, data: "str | Path | pd.DataFrame", mapping: Path
 
 
 def check_table(study: Study, site: SiteMap, table: Table) -> Report:
+    """`table` is as its source hands it over."""
     report = Report("The table", problems=list(table.problems), warnings=list(table.warnings))
-    _Reading(study, site, table, report, _names(study, site)).run()
+    heading = site.id or study.id
+    if (study.number_rows or site.number_rows) and not table.named(heading):
+        table = table.numbered(heading)
+    _Reading(study, site, as_meant(table), report, _names(study, site)).run()
     return report
 
 
@@ -66,7 +73,9 @@ def _request(study: Study, site: SiteMap) -> Request:
         (numeric if plain and not (study.items and name == study.items.item) else textual).add(key)
     units = {name: study.columns[name].unit for name in names} if study.columns else {}
     headings = (*map(site.heading, names), *controls)
-    return Request(site.id or study.id, headings, site, False, units, measures, numeric - textual)
+    # Only the rest of a form shows whether anybody opened it, and a row is blank only if all of it is.
+    everything = any(map(is_checkbox, headings)) or study.number_rows or site.number_rows
+    return Request(site.id or study.id, headings, site, everything, units, measures, numeric - textual, study)
 
 
 def _names(study: Study, site: SiteMap) -> list[str]:
@@ -103,11 +112,11 @@ class _Reading:
                     "there are no records", f"Check the export{' and `where`' * bool(self.site.where)}."
                 )
             return
-        cells = self._sparse(self.study.items) if self.study.items else self._dense()
+        records = self._sparse(self.study.items) if self.study.items else self._dense()
         if not self.report.problems and not any(column.observed for column in self.report.coverage):
             self._problem("no record has any value", "Check the export and the mapping file.")
-        if not self.report.problems and cells is not None:
-            self.report.records = Records(self.ids, cells)
+        if not self.report.problems:
+            self.report.records = records
 
     def _problem(self, cause: str, remedy: str, column: str = "") -> None:
         self.report.problems.append(Finding(cause, remedy, column))
@@ -119,6 +128,9 @@ class _Reading:
         found = [field for field, own in named if own == key or own not in self.keys]
         if len(found) > 1 and heading in (self.site.id, *(own.source for own in self.site.columns.values())):
             found = [field for field in found if field.heading.strip() == heading]
+        question, _, choice = heading.rpartition(JOINT)
+        if not found and question and (listing := self._field(question)):
+            return one_choice(listing, choice)
         return found[0] if len(found) == 1 else None
 
     def _find_columns(self) -> None:
@@ -153,11 +165,14 @@ class _Reading:
         if not rows.all():
             self.table, self.people = self.table.take(np.flatnonzero(rows)), self.people[rows]
 
-    def _cast(self, name: str) -> Floats | None:
+    def _source(self, name: str) -> tuple[Field, Rule] | None:
+        """The export's column for one of the study's, and how it is read."""
         if name not in self.names or not (field := self._field(self.site.heading(name))):
             return None
-        column = self.study.items or self.study.columns[name]
-        return cast(field, replace(self.site.rule(name, column), notation=self.notation), name, self.report)
+        rule = replace(
+            self.site.rule(name, self.study.items or self.study.columns[name]), notation=self.notation
+        )
+        return field, blanks_settled(field, rule_for(field, rule), name, self.report)
 
     @cached_property
     def notation(self) -> Notation:
@@ -167,15 +182,18 @@ class _Reading:
 
     def _cells_without_ids(self) -> None:
         for name in [self.study.items.value] if self.study.items else self.names:
-            self._cast(name)
+            if source := self._source(name):
+                cast(*source, name, self.report)
 
     def _order(self) -> Floats | None:
         field = self._field(self.site.keep_latest_by) if self.site.keep_latest_by else None
         if field and text_key(field.heading) in self.events:
             return field.rows.astype(np.float64)  # REDCap exports events and instances in their order
-        return order_of(field, self.site.date_format, self.report.problems) if field else None
+        return (
+            order_of(field, self.site.date_format, self.report.problems, self.site.missing) if field else None
+        )
 
-    def _latest(self, slots: Integers, order: Floats) -> Mask:
+    def _refuse_undated(self, slots: Integers, order: Floats) -> None:
         field = self._field(self.site.keep_latest_by or "")
         undated = np.isnan(order)
         if field and undated.any() and not any(p.column == field.heading for p in self.report.problems):
@@ -183,7 +201,6 @@ class _Reading:
             if undated.any():
                 cause = "the id is repeated and this row has no date"
                 self.report.problems.append(field.finding(undated, cause, "Add the date, or remove the row."))
-        return repeats.latest(slots, order)
 
     def _refuse_repeats(self, slots: Integers, what: str) -> None:
         rows = np.flatnonzero(repeats.repeated(slots) & (self.people >= 0))
@@ -195,95 +212,78 @@ class _Reading:
             )
             self.report.problems.append(field.finding(rows, cause, remedy))
 
-    def _merge(self, name: str, places: Integers, cells: Floats, count: int) -> Floats:
-        """One cell from the rows that are left for each record, which must agree."""
-        cells[self.people < 0] = np.nan
-        result, disputed = repeats.merged(np.maximum(places, 0), cells, max(count, 1))
-        if disputed.any() and (field := self._field(self.site.heading(name))):
-            cause = f"the id {shown(self.ids[self.people[disputed.argmax()]].decode())} has different values"
-            if self._field(self.site.keep_latest_by or ""):
-                cause += f", and {self.site.keep_latest_by} does not tell which is the latest"
-                self.report.problems.append(
-                    field.finding(disputed, cause, "Correct or remove one of the rows.")
-                )
-            elif self.events:
-                remedy = (
-                    'In the mapping file, choose an event with where = { redcap_event_name = "..." }, '
-                    'or take the last value with keep_latest_by = "redcap_event_name".'
-                )
-                self.report.problems.append(field.finding(disputed, f"{cause} in several events", remedy))
-        return result[:count]
+    def _merged(self, name: str, places: Integers, count: int, order: Floats | None) -> Cast:
+        """One cell for each place: the latest of the rows that say anything there, which must agree."""
+        if not (source := self._source(name)):
+            return Cast(np.full(count, np.nan))
+        field, rule = source
+        if len(places) == count and (places == np.arange(count)).all():
+            return cast(field, rule, name, self.report)
+        wanted = self.people >= 0
+        if order is not None:
+            wanted &= unchecked(field, rule).answered
+            wanted[wanted] = repeats.latest(places[wanted], order[wanted])
+        rows = np.flatnonzero(wanted)
+        found = cast(field := field.take(rows), rule, name, self.report)
+        said = found.cells  # with words as numbers that no cell holds
+        if found.places is not None:
+            said = np.where(found.worded, -1e300 / (found.places + 2), said)
+        chosen, disputed = repeats.merged(places[rows], said, count)
+        if disputed.any():
+            self._refuse_dispute(field, disputed, self.ids[self.people[rows[disputed.argmax()]]].decode())
+        return found.take(chosen)
 
-    def _dense(self) -> Cells:
-        count, order = len(self.ids), None
+    def _refuse_dispute(self, field: Field, rows: Mask, patient: str) -> None:
+        cause = f"the id {shown(patient)} has different values"
+        if self._field(self.site.keep_latest_by or ""):
+            cause += f", and {self.site.keep_latest_by} does not tell which is the latest"
+            self.report.problems.append(field.finding(rows, cause, "Correct or remove one of the rows."))
+        elif self.events:
+            remedy = (
+                'In the mapping file, choose an event with where = { redcap_event_name = "..." }, '
+                'or take the last value with keep_latest_by = "redcap_event_name".'
+            )
+            self.report.problems.append(field.finding(rows, f"{cause} in several events", remedy))
+
+    def _dense(self) -> Records:
+        count, order, words = len(self.ids), None, []
         check_size(count, len(self.study.columns))
         if len(self.people) > count:
             order = self._order()
             if not self.events:
                 self._refuse_repeats(self.people, "")
                 if order is not None:
-                    self._keep(self._latest(self.people, order))
+                    self._refuse_undated(self.people, order)
         cells = np.empty((count, len(self.study.columns)))
         _ = self.notation  # settled once, before the threads need it
         with ThreadPoolExecutor(_THREADS) as pool:
-            for found in pool.map(partial(self._batch, cells, order), range(0, cells.shape[1], _BATCH)):
+            for found, own in pool.map(partial(self._batch, cells, order), range(0, cells.shape[1], _BATCH)):
                 self.report.problems += found.problems
                 self.report.warnings += found.warnings
                 self.report.coverage += found.coverage
-        self._warn_of_gaps(cells.T)
-        return cells
+                words += own
+        self.report.warnings += gap_warnings(self.study, self.ids, cells, self.report)
+        return Records(self.ids, cells, Verbatim.of(words))
 
-    def _batch(self, cells: Floats, order: Floats | None, start: int) -> Report:
+    def _batch(self, cells: Floats, order: Floats | None, start: int) -> tuple[Report, list[Words]]:
         """Write some adjacent columns. They get a report of their own, so findings keep the study's order."""
         own, names = copy(self), list(self.study.columns)[start : start + _BATCH]
         own.report, batch = Report(""), np.empty((len(names), len(cells)))
-        for name, column in zip(names, batch, strict=True):
-            own._fill(column, name, order)
+        words: list[Words] = []
+        for place, name in enumerate(names):
+            found = own._merged(name, self.people, len(cells), order)
+            batch[place] = found.cells
+            if found.places is not None:
+                rows = np.flatnonzero(found.worded)
+                words.append((rows, start + place, found.places[rows], found.texts))
+            field = self._field(self.site.heading(name)) if name in self.names else None
+            own._cover(name, field, np.count_nonzero(found.cells == found.cells))
         cells[:, start : start + _BATCH] = batch.T
-        return own.report
-
-    def _fill(self, column: Floats, name: str, order: Floats | None) -> None:
-        """Write each record's cell of one column."""
-        cells = self._cast(name)
-        if cells is None:
-            column[:] = np.nan
-        elif len(cells) > len(column):
-            if self.events and order is not None:
-                cells[~repeats.latest(self.people, np.where(np.isnan(cells), -np.inf, order))] = np.nan
-            column[:] = self._merge(name, self.people, cells, len(column))
-        else:
-            column[slice(None) if order is None else self.people] = cells
-        field = None if cells is None else self._field(self.site.heading(name))
-        self._cover(name, field, len(column) - np.count_nonzero(np.isnan(column)))
+        return own.report, words
 
     def _cover(self, name: str, field: Field | None, observed: "int | np.integer") -> None:
         share = int(observed) / max(len(self.ids), 1)
         self.report.coverage.append(Coverage(name, field.heading if field else "", int(observed), share))
-
-    def _warn_of_gaps(self, columns: Floats) -> None:
-        warn = self.report.warnings.append
-        places = {name: place for place, name in enumerate(self.study.columns)}
-        troubled = {finding.column for finding in (*self.report.problems, *self.report.warnings)}
-        for column in self.report.coverage:
-            if column.source and not column.observed and column.source not in troubled:
-                warn(Finding("no record has a value", "Check that this is as expected.", column.source))
-        empty = np.flatnonzero(np.isnan(columns[0]))
-        for cells in columns[1:]:
-            empty = empty[np.isnan(cells[empty])]
-        if len(empty):
-            example = shown(self.ids[empty[0]].decode())
-            cause = f"no column has a value in {len(empty):,} of the records, such as {example}"
-            warn(Finding(cause, "They cannot be matched or filled.", count=len(empty)))
-        for name, rules in self.study.columns.items():
-            for other, wanted in rules.applies_if.items():
-                codes = [self.study.columns[other].choices.index(choice) for choice in wanted]
-                excluded = ~np.isin(columns[places[other]], codes) & ~np.isnan(columns[places[other]])
-                cells = columns[places[name]]
-                if odd := int(
-                    (excluded & (cells == 1 if rules.type == "boolean" else ~np.isnan(cells))).sum()
-                ):
-                    cause = f"{odd:,} of the records have a value though {other} is not {listed(wanted)}"
-                    warn(Finding(cause, f"Check how {other} is coded.", name, odd))
 
     def _item_positions(self, field: Field, items: Items) -> Integers:
         values, places = distinct(field.values)
@@ -309,9 +309,9 @@ class _Reading:
                 self.report.problems.append(field.finding(rows, cause, remedy))
         return positions[places]
 
-    def _sparse(self, items: Items) -> Cells | None:
+    def _sparse(self, items: Items) -> Records | None:
         if not (field := self._field(self.site.heading(items.item))):
-            self._cast(items.value)
+            self._cells_without_ids()
             return None
         width, positions = len(items.names), self._item_positions(field, items)
         usable = (positions >= 0) & (self.people >= 0)
@@ -319,13 +319,19 @@ class _Reading:
         self._keep(usable)
         self._refuse_repeats(slots, " with the same item")
         if (order := self._order()) is not None:
-            self._keep(kept := self._latest(slots, order))
-            slots = slots[kept]
-        if (cells := self._cast(items.value)) is None:
-            return None
+            self._refuse_undated(slots, order)
         slots, places = np.unique(slots, return_inverse=True)
-        cells = self._merge(items.value, places, cells, len(slots))
-        people, columns = np.divmod(slots[~np.isnan(cells)], width)
-        for name, observed in zip(self.study.variables, np.bincount(columns, minlength=width), strict=True):
+        found = self._merged(items.value, places, len(slots), order)
+        (people, columns), seen = np.divmod(slots, width), ~np.isnan(found.cells)
+        counts = np.bincount(columns[seen], minlength=width)
+        for name, observed in zip(self.study.variables, counts, strict=True):
             self._cover(name, field, observed)
-        return SparseCells.from_entries(people, columns, cells[~np.isnan(cells)], (len(self.ids), width))
+        cells = SparseCells.from_entries(
+            people[seen], columns[seen], found.cells[seen], (len(self.ids), width)
+        )
+        if found.places is None:
+            return Records(self.ids, cells)
+        kept = found.worded
+        return Records(
+            self.ids, cells, Verbatim.of([(people[kept], columns[kept], found.places[kept], found.texts)])
+        )

@@ -21,11 +21,11 @@ def latest(slots: Integers, order: Floats) -> NDArray[np.bool_]:
     return kept
 
 
-def merged(places: Integers, cells: Floats, count: int) -> tuple[Floats, NDArray[np.bool_]]:
-    """One cell for each place from the rows that have a value there, and the rows that disagree on it."""
-    seen = ~np.isnan(cells)
-    result = np.full(count, np.nan)
-    result[places[seen]] = cells[seen]
+def merged(places: Integers, said: Floats, count: int) -> tuple[Integers, NDArray[np.bool_]]:
+    """For each place a row that says something there, or -1; and the rows that disagree on their place."""
+    rows = np.flatnonzero(~np.isnan(said))
+    chosen = np.full(count, -1)
+    chosen[places[rows]] = rows
     disputed = np.zeros(count, np.bool_)
-    disputed[places[seen & (result[places] != cells)]] = True
-    return result, seen & disputed[places]
+    disputed[places[rows[said[chosen[places[rows]]] != said[rows]]]] = True
+    return chosen, disputed[places] & ~np.isnan(said)

@@ -13,13 +13,40 @@ from kinhash_protocol.study import fold
 GAPS = frozenset(
     ["", ".", "..", "-", "--", "---", "\u2013", "\u2014", "?", "na", "n/a", "n.a.", "n.a", "#n/a", "#na",
      "<na>", "nan", "nat", "null", "(null)", "<null>", "[null]", "#null!", "\\n", "none", "missing",
-     "unknown", "(blank)", "not available", "not applicable", "not recorded"]
+     "unknown", "(blank)", "not available", "not recorded"]
 )  # fmt: skip
 GAP_LABELS = GAPS - {"none"}  # among words, None is an answer
+INAPPLICABLE = re.compile(
+    r"(?:n/?a\W+)?(?:not applicable|inapplicable|does not apply|n/app|nap|niu|not in universe"
+    r"|(?:legitimate|valid|logical) skip|nicht zutreffend|trifft nicht zu|sans objet|no aplica)"
+    r"(?: ?[(,:-].*)?"
+)
+NO_ANSWER = re.compile(
+    r"(?:refused?|declined?|prefer not)(?: to (?:answer|say))?|(?:do not|don'?t) know(?:/.*)?|dk|missing .*"
+    r"|not (?:asked|answered|stated|done|known|measured|tested|assessed|collected|ascertained)"
+    r"|no (?:answer|data|response|information|result)|unknown[ /].*"
+)
+# Results beyond a detection limit that give no number. ND is left out: it also stands for "not done".
+BELOW_LIMIT = re.compile(
+    r"(?:<=?|\u2264|below|under|less than) ?(?:the )?"
+    r"(?:l?lo[dq]|m?dl|ql|(?:lower )?(?:detection |quantification )?limit.*|detection|range)"
+    r"|b(?:dl|ld|lq|ql|lod|loq)|un-?detect(?:able|ed)|(?:target )?no(?:t|ne|n)[ -]?detect(?:able|ed)?|tnd"
+    r"|neg(?:ativ|ative)?|nicht nachweisbar|ind[e\u00e9]tectable"
+)
+ABOVE_LIMIT = re.compile(
+    r"(?:>=?|\u2265|above|over|more than) ?(?:the )?(?:u?lo[dq]|uln|(?:upper )?(?:\w+ )?limit.*|range)"
+    r"|alq|tntc"
+)
+BEYOND_NUMBER = re.compile(
+    r"(?:(?P<below><=?|=<|\u2264|less than|below|under)|>=?|=>|\u2265|(?:more|greater) than|above|over)"
+    r" ?(?P<limit>.+)"
+)
 YES = frozenset(
     [1.0, "true", "t", "yes", "y", "checked", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si"]
 )
 NO = frozenset([0.0, "false", "f", "no", "n", "unchecked", "falsch", "nein", "nee", "faux", "non", "falso"])
+TICKS = frozenset(["x", "on", "selected", "\u2713", "\u2714", "\u2611"])
+UNTICKED = frozenset(["", "na", "nan", "null", "\\n", "."])  # how programs write an empty cell
 
 # A spreadsheet would run such text, so output files put an apostrophe before it and readers take that off.
 # Where Excel splits rows at semicolons, a cell can also start in the middle of the text.

@@ -64,10 +64,15 @@ def range_advice(cells: Floats, outside: Integers, rule: Rule, name: str) -> str
 
 
 def suspicions(field: Field, cells: Floats, rule: Rule, name: str) -> list[Finding]:
-    """Warnings about a column whose cells are all in range."""
-    if not rule.column.range or not len(seen := _sample(cells)):
+    """Warnings about the cells of a number that are in range."""
+    seen = _sample(cells)
+    if not rule.column.range or not len(seen := seen[~np.asarray(rule.outside(seen))]):
         return []
     found = []
+    if rule.column.whole and rule.factor == 1 and (seen != np.floor(seen)).any():
+        rows = np.flatnonzero(cells > np.floor(cells))
+        cause = f"{shown(cells[rows[0]])} is not a whole number, as the study expects"
+        found.append(field.finding(rows, cause, "It is kept as it is."))
     for code, label in field.labels.items():
         if isinstance(code, float) and _NO_ANSWER.search(text_key(label)):
             cell = code * rule.factor + rule.offset

@@ -18,9 +18,15 @@ from kinhash_protocol.errors import DataError, StudyError
 from kinhash_protocol.study import Column, Study
 from platform_node.maths.cells import Cells, Floats, SparseCells
 from platform_node.records.spelling import (
+    ABOVE_LIMIT,
+    BELOW_LIMIT,
+    BEYOND_NUMBER,
     GAP_LABELS,
     GAPS,
+    INAPPLICABLE,
     NO,
+    NO_ANSWER,
+    TICKS,
     YES,
     AmbiguousNumberError,
     Key,
@@ -40,6 +46,11 @@ class BadValueError(ValueError):
         super().__init__(cause)
         self.fault, self.cause = fault, cause
 
+    def about(self, column: str, value: object) -> str:
+        """The message for a newcomer's value."""
+        advice = " Write it with a decimal point and no separator." if self.fault == "ambiguous" else ""
+        return f"{column}: {shown(value)} {self.cause}.{advice}"
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -56,21 +67,48 @@ class Rule:
 
     def cell(self, value: object) -> float:
         """The cell for a value, before the range is checked."""
+        return self.read(value)[0]
+
+    def read(self, value: object) -> tuple[float, str | None]:
+        """The cell, and the value's text if the cell does not say it all. "Not applicable" has no text."""
         key = self._key(value)
         label = key_of(self.labels[key]) if key in self.labels else None
-        for spelt in (key,) if label is None else (key, label):
+        spellings = (key,) if label is None else (key, label)
+        for spelt in spellings:
             if spelt in self.missing:
-                return math.nan
+                return math.nan, None
             if spelt in self.codes:
-                return self.codes[spelt]
-        if label is not None and label in self._choices:
-            if self.column.levels and self._choices.get(key, self._choices[label]) != self._choices[label]:
-                raise BadValueError("label", "is one level, and its value label is another")
-            return self._choices[label]
-        if key in self.user_missing or key in self._gaps or label in self._gaps:
-            return math.nan
-        if label in GAP_LABELS and not (self.column.levels and key in self._choices):
-            return math.nan
+                return self.codes[spelt], None
+        if (choice := self._by_label(key, label)) is not None:
+            return choice, None
+        if key in self._gaps or label in self._gaps:
+            return math.nan, None
+        is_level = bool(self.column.levels) and key in self._choices
+        words = spellings[-1] if isinstance(spellings[-1], str) else ""
+        if not is_level and INAPPLICABLE.fullmatch(words):
+            return math.nan, ""
+        if self.column.range and (cell := self._beyond_limit(words, label is not None)) is not None:
+            return cell, str(value).strip() if label is None else self.labels[key]
+        unanswered = label is not None and (label in GAP_LABELS or NO_ANSWER.fullmatch(words))
+        if key in self.user_missing or (unanswered and not is_level):
+            return math.nan, None
+        return self._plain(key), None
+
+    def _by_label(self, key: Key, label: Key | None) -> float | None:
+        if label is None:
+            return None
+        if self.column.type == "boolean":
+            # Of a code and its label the word counts, whichever of them the export holds: 1 may be "No".
+            said = [spelt for spelt in (label, key) if spelt in self._choices]
+            word = min(said, key=lambda spelt: isinstance(spelt, float), default=None)
+            return self._choices[word] if isinstance(word, str) or word == label else None
+        if label not in self._choices:
+            return None
+        if self._choices.get(key, self._choices[label]) != self._choices[label]:
+            raise BadValueError("label", "is one level, and its value label is another")
+        return self._choices[label]
+
+    def _plain(self, key: Key) -> float:
         if self.column.type == "number":
             if isinstance(key, float) and math.isfinite(key):
                 return key * self.factor + self.offset
@@ -81,6 +119,26 @@ class Rule:
         if key in GAPS:
             return math.nan
         raise BadValueError("unknown", f"is not {self._expected}")
+
+    def _beyond_limit(self, words: str, labelled: bool) -> float | None:
+        """A number that stands in for a result such as <5 or "undetectable"."""
+        low, high = self.column.range or (-math.inf, math.inf)
+        if BELOW_LIMIT.fullmatch(words):
+            return low if low >= 0 else None  # where values can be negative, the word is unclear
+        if ABOVE_LIMIT.fullmatch(words):
+            return high
+        # A number labelled "over 90" stands for itself.
+        found = None if labelled else BEYOND_NUMBER.fullmatch(words)
+        if not found or (limit := self._number(found["limit"])) is None:
+            return None
+        if not math.isfinite(limit := limit * self.factor + self.offset):
+            return None
+        if bool(found["below"]) == (self.factor > 0):
+            # Half the limit, as is usual, where the range starts at zero.
+            cell = min(limit, (limit + (max(low, 0) if limit > 0 else low)) / 2)
+            return float(math.floor(cell)) if self.column.whole and math.floor(cell) >= low else cell
+        cell = max(limit, min(limit + abs(limit) / 10, (limit + high) / 2))
+        return float(math.ceil(cell)) if self.column.whole and math.ceil(cell) <= high else cell
 
     def outside(self, cells: Floats | float) -> "np.typing.NDArray[np.bool_] | bool":
         """Whether cells lie outside the range, by more than a unit conversion's rounding."""
@@ -102,7 +160,7 @@ class Rule:
     def takes_numbers(self) -> bool:
         """Whether a parser may turn numbers into floats, and the usual spellings of a gap into gaps."""
         keys = (*self.codes, *map(key_of, self.column.levels))
-        return not any(key in GAPS or str(key).isdigit() for key in keys)
+        return not self.column.ticked and not any(key in GAPS or str(key).isdigit() for key in keys)
 
     def _key(self, value: object) -> Key:
         if not isinstance(value, str):
@@ -112,26 +170,42 @@ class Rule:
             key = key_of(value)
             if isinstance(key, float) or key in self._choices or key in self.codes or text.isdigit():
                 return key
-        elif (self.factor, self.offset) == (1, 0):
-            text = text.removesuffix(self._unit).rstrip() or text
-        if text in self.missing or text in self.codes or text in self._gaps:
-            return text
+        for spelt in (text, text.removesuffix(self._unit).rstrip() or text):
+            if spelt in self.missing or spelt in self.codes or spelt in self._gaps:
+                return spelt
+        number = self._number(text)
+        return text if number is None else number
+
+    def _number(self, text: str) -> float | None:
+        hundredths = self._is_fraction and text.endswith("%")
+        bare = text.removesuffix("%" if hundredths else self._unit).rstrip() or text
         try:
-            number = number_in(text, self.notation)
+            number = number_in(bare, self.notation)
         except AmbiguousNumberError:
             raise BadValueError("ambiguous", "could hold a decimal mark or a thousands separator") from None
-        return text_key(value) if number is None else number
+        return float(f"{number / 100:.15g}") if number and hundredths else number
+
+    @cached_property
+    def _unconverted(self) -> bool:
+        return self.column.type == "number" and (self.factor, self.offset) == (1, 0)
+
+    @cached_property
+    def _is_fraction(self) -> bool:
+        """Whether 21% is 0.21."""
+        plain = text_key(self.column.unit) in ("", "fraction", "proportion", "ratio", "l/l", "1")
+        return self._unconverted and plain and max(self.column.range or (0,)) <= 2
 
     @cached_property
     def _unit(self) -> str:
         """What may follow a number. 21% is 21 where the range cannot be one of fractions."""
-        unit = text_key(self.column.unit) or "%" * (max(self.column.range or (0,)) > 2)
-        return "" if unit[:1].isdigit() else unit
+        unit = text_key(self.column.unit) or "%"
+        return unit if self._unconverted and not unit[0].isdigit() else ""
 
     @cached_property
     def _choices(self) -> dict[Key, float]:
         if self.column.type == "boolean":
-            return dict.fromkeys(NO, 0.0) | dict.fromkeys(YES, 1.0)  # type: ignore[return-value]
+            ticks = YES | TICKS if self.column.ticked else YES
+            return dict.fromkeys(NO, 0.0) | dict.fromkeys(ticks, 1.0)  # type: ignore[return-value]
         choices = {key_of(level): float(code) for code, level in enumerate(self.column.levels)}
         if len(choices) < len(self.column.levels):
             raise StudyError(f"Two of the levels {listed(self.column.levels)} are the same. Remove one.")
@@ -157,9 +231,9 @@ class Rule:
         return "a number" if self.column.type == "number" else "yes or no (true/false, y/n, 1/0)"
 
 
-def closest(name: object, names: Iterable[str]) -> str | None:
+def closest(name: object, names: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_key = {text_key(other): other for other in names}
-    close = difflib.get_close_matches(text_key(name)[:200], by_key, n=1)
+    close = difflib.get_close_matches(text_key(name)[:200], by_key, n=1, cutoff=cutoff)
     return by_key[close[0]] if close else None
 
 
@@ -223,10 +297,9 @@ def parse_record(study: Study, values: Mapping[str, object]) -> Cells:
         try:
             if position in cells:
                 raise BadValueError("unknown", "is a second value for this column")
-            cells[position] = _checked(layout.rules[position], value)
+            cells[position] = newcomer_cell(layout.rules[position], value)
         except BadValueError as bad:
-            advice = " Write it with a decimal point and no separator." if bad.fault == "ambiguous" else ""
-            problems.append(f"{layout.names[position]}: {shown(value)} {bad.cause}.{advice}")
+            problems.append(bad.about(layout.names[position], value))
     if problems:
         raise DataError("\n".join(problems))
     if study.items:
@@ -236,10 +309,8 @@ def parse_record(study: Study, values: Mapping[str, object]) -> Cells:
     return np.array([[cells.get(position, math.nan) for position in range(len(layout.names))]])
 
 
-def _checked(rule: Rule, value: object) -> float:
+def newcomer_cell(rule: Rule, value: object) -> float:
     cell = rule.cell(value)
-    if not rule.outside(cell):
-        return cell
-    if rule.column.out_of_range == "error":
+    if rule.column.out_of_range == "error" and rule.outside(cell):
         raise BadValueError("unknown", rule.range_cause)
-    return math.nan
+    return cell

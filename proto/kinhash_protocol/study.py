@@ -132,7 +132,7 @@ class Column(Settings):
     range: tuple[float, float] | None = None
     unit: Text = ""
     scale: Literal["linear", "log"] = "linear"
-    out_of_range: Literal["error", "missing"] = "error"
+    out_of_range: Literal["error", "keep", "missing"] = "error"  # "missing" is a looser "keep"
     levels: Annotated[tuple[Scalar, ...], Field(max_length=limits.LEVELS)] = ()
     better: Literal["higher", "lower"] = "higher"
     missing: Scalars = ()
@@ -141,6 +141,7 @@ class Column(Settings):
     role: Literal["baseline", "treatment", "outcome"] = "baseline"
     event: Heading | None = None  # this column is a time to that event, censored where it is false
     whole: bool = False
+    ticked: bool = False  # in an export that holds only yes and blanks, a blank is no
 
     @model_validator(mode="before")
     @classmethod
@@ -165,6 +166,8 @@ class Column(Settings):
             raise ValueError(f"range and scale are for numbers, and this column is {self.type}")
         if self.whole and (self.range is None or math.ceil(self.range[0]) > self.range[1]):
             raise ValueError("whole = true is for a number whose range holds a whole number")
+        if self.ticked and self.type != "boolean":
+            raise ValueError('ticked = true is for type = "boolean"')
         if self.event and (self.role != "outcome" or self.range is None or self.range[0] < 0):
             raise ValueError('event is for a time: a number from 0 up, with role = "outcome"')
         if self.type in ("ordinal", "category"):
@@ -229,6 +232,7 @@ class Study(Settings):
     name: Name
     purpose: Text = ""
     id: Heading
+    number_rows: bool = False  # an export with no id column has its rows numbered
     sites: Annotated[tuple[Name, ...], Field(max_length=limits.SITES)] = ()
     columns: Annotated[dict[Heading, Column], Field(max_length=limits.COLUMNS)] = Field(default_factory=dict)
     items: Items | None = None
@@ -275,6 +279,13 @@ class Study(Settings):
         if self.hashing.scheme == "paper":
             return 0.0
         return math.inf if self.privacy.epsilon == "none" else self.privacy.epsilon
+
+    @property
+    def notes(self) -> list[str]:
+        """What is accepted in the file but has no effect."""
+        if self.hashing.tables and self.hashing.scheme != "paper":
+            return ['hashing.tables now applies only to scheme = "paper", so it has no effect here.']
+        return []
 
     def changed(self, **changes: Any) -> "Study":
         """A checked copy with other values for some top-level keys."""

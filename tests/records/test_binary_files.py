@@ -92,12 +92,12 @@ def test_stata_value_labels_and_lettered_gaps(desk):
 
 def test_a_code_that_is_labelled_as_no_answer_is_never_silently_a_value(desk):
     path = desk.folder / "export.sav"
-    labels = {"x": {98: "Refused", 99: "Unknown"}, "flag": {0: "Not recorded", 1: "Yes", 2: "No"}}
+    labels = {"x": {98: "Patient refused it", 99: "Unknown"}, "flag": {0: "Not recorded", 1: "Yes", 2: "No"}}
     frame = pd.DataFrame({"patient_id": ["a", "b", "c"], "x": [40, 98, 99], "flag": [0, 1, 2]})
     pyreadstat.write_sav(frame, path, variable_value_labels=labels)
     study = study_of(x=None, flag={"type": "boolean"})
     assert desk.read(path, study) == {"a": [40, None], "b": [98, 1], "c": [None, 0]}
-    assert "98 is read as a number, but the file labels it 'Refused'" in said(
+    assert "98 is read as a number, but the file labels it 'Patient refused it'" in said(
         desk.check(path, study).warnings
     )
 

@@ -80,7 +80,6 @@ BELOW = {"valueQuantity": {"value": 5, "comparator": "<", "unit": "kg"}}
 @pytest.mark.parametrize(
     ("resource", "message"),
     [
-        (observation("2", "2024", measured("29463-7", 5, "kg") | BELOW), "'<5' is not a number"),
         (observation("2", "2024", measured("29463-7", 5, None)), "there is no unit"),
         (
             observation("2", "2024", measured("29463-7", 5, "kg", "urn:local")),
@@ -142,7 +141,6 @@ def test_omop_by_source_value_or_by_concept(desk):
     ("old", "new", "message"),
     [
         ("70,9529", "70,8739", "measurement.csv, column weight, row 3 (1 row): the unit is '8739'"),
-        ("8480-6,0", "8480-6,4172704", "'>120' is not a number"),
         ("3,2,", "3,02,", "column systolic: no value is of a listed patient: one is of '02'"),
     ],
 )

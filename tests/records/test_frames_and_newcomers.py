@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinhash_protocol.errors import DataError, StudyError
+from platform_node.records.newcomers import parse_frame, read_newcomers
 from platform_node.records.values import parse_record
 from tests.records.kit import CLEAN, COLUMNS, RECORDS, STUDY, quick, study_of
 
@@ -126,6 +127,24 @@ def test_a_value_means_the_same_in_a_file_a_dataframe_and_a_query(desk, name, va
         cells = parse_record(study, row)
     except DataError:
         assert all(report.problems for report in reports)
+        with pytest.raises(DataError, match=name):
+            parse_frame(study, pd.DataFrame([row]))
     else:
+        np.testing.assert_array_equal(parse_frame(study, pd.DataFrame([row])), cells)
         for report in reports:
             np.testing.assert_array_equal(report.checked().cells, cells)
+
+
+def test_many_newcomers_need_no_id_and_have_their_mistakes_named(desk):
+    frame = pd.DataFrame({"Age": [29, None, 40], "sex": ["male", None, "Female"]})
+    expected = np.concatenate([parse_record(STUDY, row) for row in frame.to_dict("records")])
+    np.testing.assert_array_equal(parse_frame(STUDY, frame), expected)
+    found = read_newcomers(STUDY, desk.save(frame.assign(ward="east").to_csv(index=False)))
+    np.testing.assert_array_equal(found.cells, expected)
+    assert (found.ids, found.unused) == (["1", "2", "3"], ["ward"])
+    with pytest.raises(DataError, match=r"age: 5 is outside.*Row 2, and 1 other row"):
+        parse_frame(STUDY, frame.assign(Age=[29, 5, 6]))
+    with pytest.raises(StudyError, match="Did you mean 'weight'"):
+        parse_frame(STUDY, frame.assign(wieght=70))
+    with pytest.raises(StudyError, match="Did you mean 'weight'"):
+        read_newcomers(STUDY, desk.save("age,wieght\n30,70\n"))

@@ -65,3 +65,39 @@ ANSWER = "2024-01-31,2024-01-31,R_1,63\n"
 )
 def test_qualtrics_rows_under_the_header_are_not_records(desk, export):
     assert desk.read(export, study_of(Q1=None), 'id = "ResponseId"') == {"R_1": [63]}
+
+
+def test_qualtrics_code_for_an_unanswered_question_is_a_gap(desk):
+    export = NAMES + WORDING + IMPORT_IDS + ANSWER + ANSWER.replace("R_1,63", "R_2,-99")
+    assert desk.read(export, study_of(Q1=None), 'id = "ResponseId"') == {"R_1": [63], "R_2": [None]}
+
+
+@pytest.mark.parametrize(
+    "rows", ["Patient ID,Sex,Complete?\n1,No,Complete\n2,Yes,Complete\n", "patient_id,sex\n1,1\n2,2\n"]
+)
+def test_yes_and_no_count_for_more_than_their_codes(desk, rows):
+    desk.save(DICTIONARY.replace("0, Female | 1, Male", "1, No | 2, Yes"), "dictionary.csv")
+    study = study_of(sex={"type": "boolean"})
+    assert desk.read(rows, study, 'dictionary = "dictionary.csv"') == {"1": [0], "2": [1]}
+
+
+FORMS = """\
+patient_id,redcap_event_name,age,intake_complete,smoker,ill___1,ill___2,ill___unk,history_complete
+unopened,a,50,2,,0,0,0,0
+healthy,a,UNK,2,,0,0,0,2
+begun,a,50,2,1,0,0,0,0
+unknown,a,50,2,1,0,0,1,2
+later,a,50,2,,0,0,0,0
+later,b,,,,0,1,0,0
+later,c,,,,0,0,0,
+"""
+
+
+def test_the_checkboxes_of_a_form_that_nobody_opened_are_gaps(desk):
+    assert desk.read(FORMS, study_of(age=None, ill___2={"type": "boolean"})) == {
+        "unopened": [50, None],
+        "healthy": [None, 0],
+        "begun": [50, 0],
+        "unknown": [50, None],
+        "later": [50, 1],
+    }

@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from kinhash_protocol.study import Column
 from platform_node.maths.cells import Floats, Integers
-from platform_node.records.casting import STRAY_SHARE, unchecked_cells
+from platform_node.records.casting import STRAY_SHARE, unchecked
 from platform_node.records.drafting.draft import LeftOutError, Proposal, printable
 from platform_node.records.drafting.scales import in_order, is_yes_or_no, levels_proposal
-from platform_node.records.report import Report
 from platform_node.records.spelling import GAP_LABELS, GAPS, Key, key_of, text_key
 from platform_node.records.suspicion import likely_codes
 from platform_node.records.table import Field, Mask, distinct, from_numpy
@@ -128,16 +127,15 @@ def _levels(names: dict[Key, int | float | str], counts: dict[Key, int], common:
 
 
 def _measurement(field: Field, rule: Rule, people: Integers) -> Proposal:
-    report = Report("")
-    cells = unchecked_cells(field, rule, "", report)
-    words = _missing_words(field, cells, people) if report.problems else []
+    found = unchecked(field, rule)
+    words = _missing_words(field, found.cells, people) if found.faults else []
     if words:
-        rule, report = replace(rule, missing=rule.missing | set(map(key_of, words))), Report("")
-        cells = unchecked_cells(field, rule, "", report)
+        found = unchecked(field, replace(rule, missing=rule.missing | set(map(key_of, words))))
+    cells = np.where(found.worded, np.nan, found.cells)
     seen = ~np.isnan(cells)
     # A few bad values are left to the check of the draft, which names their rows.
-    if seen.sum() < sum(problem.count for problem in report.problems):
-        if any("separator" in problem.cause for problem in report.problems):
+    if seen.sum() < sum(fault.rows.sum() for fault in found.faults):
+        if any(fault.error.fault == "ambiguous" for fault in found.faults):
             raise LeftOutError("numbers with an unclear decimal mark: give `decimal` in a mapping file")
         raise LeftOutError("names, dates or free text")
     codes = likely_codes(cells[seen]) if len(np.unique(cells[seen])) > 1 else []

@@ -26,11 +26,11 @@ def read_frame(frame: object, request: Request) -> Table:
     wanted = [(name, column) for name, column in columns if request.wants(name)]
     check_size(len(frame), len(wanted))
     rows = np.arange(1, len(frame) + 1)
-    fields = [Field(name, _values(column), rows) for name, column in wanted]
+    fields = [Field(name, frame_values(column), rows) for name, column in wanted]
     return without_blank_rows(Table([name for name, _ in columns], fields))
 
 
-def _values(column: "pd.Series | pd.Index") -> Values:
+def frame_values(column: "pd.Series | pd.Index") -> Values:
     # Among mixed objects, pyarrow would make True 1.0, and round long whole numbers.
     mixed = column.dtype == object and pd.api.types.infer_dtype(column) not in (
         "string",
