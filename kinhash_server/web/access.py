@@ -38,6 +38,7 @@ class Session:
     """One login in one browser."""
 
     name: str
+    role: str
     endings: int  # how often this name's sessions had been ended before this one began
     csrf: str = field(default_factory=new_secret, repr=False)
     started: float = field(default_factory=_now)
@@ -89,12 +90,10 @@ class Access:
         self._waiting = 0
 
     def session_for(self, name: str) -> Session:
-        return Session(name, len(self.accounts.endings.get(plain_name(name), ())))
-
-    def role(self, session: Session) -> str:
         """Someone with no account came by the command line's link, and so can read the home anyway."""
-        account = self.accounts.get(session.name)
-        return account.role if account else self.accounts.manager_role
+        account = self.accounts.get(name)
+        role = account.role if account else self.accounts.manager_role
+        return Session(name, role, len(self.accounts.endings.get(plain_name(name), ())))
 
     def new_link(self, by: str, enrols: bool = False) -> str:
         if plain_name(by) in RESERVED_NAMES:

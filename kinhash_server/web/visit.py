@@ -62,7 +62,7 @@ class Visit(Generic[Backend]):
 
     @property
     def role(self) -> str:
-        return self.access.role(self.session)
+        return self.session.role
 
     def may(self, roles: Collection[str]) -> bool:
         """No roles means anyone who has logged in."""

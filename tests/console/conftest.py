@@ -2,8 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.console.kit import PASSWORD, Visitor, link
+from tests.console.kit import link
 from tests.kit import Network, make_study
+from tests.server.web.browser import browser, page  # noqa: F401
+from tests.server.web.kit import PASSWORD, Visitor
 
 
 @pytest.fixture

@@ -1,13 +1,4 @@
-"""A client that uses the console as a browser with no script would."""
-
-import re
-import ssl
-
-import httpx
-from bs4 import BeautifulSoup
-
-PASSWORD = "correct horse battery"
-_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the public CAs takes longer than a test
+"""What the console's tests need beside `tests.server.web.kit`."""
 
 
 def study_file(sites, name="fitness", extra="", column="age"):
@@ -19,42 +10,3 @@ def study_file(sites, name="fitness", extra="", column="age"):
 
 def link(network, by="tester", **options):
     return network.operator.call("console_link", by=by, **options)
-
-
-def base_of(url):
-    return re.match(r"https?://[^/]+", url)[0]
-
-
-def soup(response):
-    return BeautifulSoup(response.text, "html.parser")
-
-
-def words(response, selector="main"):
-    return " ".join(soup(response).select_one(selector).get_text(" ").split())
-
-
-class Visitor(httpx.Client):
-    def __init__(self, url, verify=_NOBODY):
-        super().__init__(
-            base_url=base_of(url), follow_redirects=True, trust_env=False, verify=verify, timeout=30
-        )
-
-    @classmethod
-    def by_link(cls, url, **options):
-        visitor = cls(url, **options)
-        assert visitor.get(url).url.path == "/"
-        return visitor
-
-    def token(self, page="/login"):
-        return soup(self.get(page)).select_one("[name=csrf]")["value"]
-
-    def submit(self, path, file=None, **fields):
-        files = None if file is None else {"file": ("study.toml", file)}
-        return self.post(path, data={"csrf": self.token(), **fields}, files=files)
-
-    def log_in(self, name, password=PASSWORD):
-        return self.submit("/login", name=name, password=password)
-
-    @property
-    def is_in(self):
-        return self.get("/").url.path == "/"

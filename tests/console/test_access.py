@@ -9,7 +9,8 @@ from coordinator.storage import schema
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError
 from kinhash_server.web import access
-from tests.console.kit import PASSWORD, Visitor, link, soup, words
+from tests.console.kit import link
+from tests.server.web.kit import PASSWORD, Visitor, soup, words
 
 
 @pytest.fixture

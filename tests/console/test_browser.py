@@ -1,52 +1,10 @@
-import shutil
-
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from kinhash.api.files import read_invite_file
 from kinhash_protocol.invite import read_invite
-from tests.console.kit import PASSWORD, base_of, link, study_file
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
-expect.set_options(timeout=30_000)
-
-# The lowest WCAG contrast ratio of any text on the page, against the nearest background behind it.
-CONTRAST = """() => {
-  const light = (colour) => {
-    const [r, g, b] = colour.match(/[\\d.]+/g).map((v) => v / 255)
-      .map((v) => v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4);
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (e) => {
-    const colour = getComputedStyle(e).backgroundColor;
-    return colour === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : colour;
-  };
-  return Math.min(...[...document.querySelectorAll("body *")]
-    .filter((e) => [...e.childNodes].some((node) => node.nodeValue?.trim()))
-    .map((e) => light(getComputedStyle(e).color) / light(behind(e))).map((r) => Math.max(r, 1 / r)));
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        arguments = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
-        with playwright.chromium.launch(executable_path=CHROMIUM, args=arguments) as running:
-            yield running
-
-
-@pytest.fixture
-def page(browser):
-    """No page may break its content security policy or meet an error in its script."""
-    faults = []
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-    assert not faults
+from tests.console.kit import link, study_file
+from tests.server.web.browser import assert_fits_a_phone
+from tests.server.web.kit import PASSWORD, base_of
 
 
 def test_a_first_day_by_keyboard(network, page):
@@ -138,11 +96,7 @@ def test_updates_leave_focus_and_typing_alone(network, page):
 
 
 def test_pages_fit_a_phone_and_have_contrast(built, page):
-    page.set_viewport_size({"width": 320, "height": 640})
     page.goto(link(built))
     for path in ("/", "/sites", "/studies/fitness", "/studies/fitness/close", "/traffic", "/audit"):
         page.goto(base_of(page.url) + path)
-        assert page.evaluate("document.documentElement.scrollWidth") == 320, path
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            assert page.evaluate(CONTRAST) >= 4.5, (path, scheme)
+        assert_fits_a_phone(page)

@@ -18,8 +18,9 @@ from kinhash_server import certificates
 from kinhash_server.web import address, host
 from kinhash_server.web.host import WebOptions
 from kinhash_server.web.pages import accounts, audit, login
-from tests.console.kit import Visitor, link, study_file, words
+from tests.console.kit import link, study_file
 from tests.kit import eventually
+from tests.server.web.kit import Visitor, words
 
 ROUTES = [
     (method, route.path.format(site="north", name="fitness"))

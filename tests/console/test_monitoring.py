@@ -20,8 +20,8 @@ from kinhash.hosting import coordinator, node
 from kinhash.hosting.homes import Home
 from kinhash.hosting.processes import spawned
 from kinhash_protocol.errors import KinhashError
-from tests.console.kit import PASSWORD, Visitor
 from tests.kit import eventually, make_study
+from tests.server.web.kit import PASSWORD, Visitor
 
 MANUAL = Path(__file__).parents[2] / "docs" / "console.md"
 

@@ -17,8 +17,9 @@ from kinhash_protocol.differences import differences
 from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
 from kinhash_server import certificates
 from kinhash_server.web.pages import audit
-from tests.console.kit import Visitor, link, soup, study_file, words
+from tests.console.kit import link, study_file
 from tests.kit import COLUMNS, eventually, make_people, make_study
+from tests.server.web.kit import Visitor, soup, words
 
 
 def test_pages_show_the_federation_and_no_patient(built):

@@ -7,10 +7,10 @@ from kinhash.reports.clusters import cluster_report
 from kinhash.reports.pages import TEMPLATES
 from kinhash.reports.review import describe, review_page
 from platform_node.privacy.policy import Policy
-from tests.console.test_browser import CHROMIUM, browser  # noqa: F401
 from tests.kit import make_study
 from tests.reports.kit import awkward_study, clusters_of, facts_of
 from tests.server.test_charts import GALLERY
+from tests.server.web.browser import CHROMIUM, browser  # noqa: F401
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
 
