@@ -22,7 +22,7 @@ import pandas as pd
 
 import kinhash
 from benchmarks.faults.rig import BY, COLUMNS, people
-from kinhash.control import Client
+from kinhash.hosting.client import Client
 
 RECORDS = 200  # at each site. Everyone is then a candidate, so a search that misses its record is an error.
 SAMPLES = 200

@@ -12,6 +12,7 @@ from kinhash_protocol.errors import (
     KinhashWarning,
     NotFoundError,
     RefusedError,
+    SetupError,
     StudyError,
     UnavailableError,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "KinhashWarning",
     "NotFoundError",
     "RefusedError",
+    "SetupError",
     "Site",
     "StudyError",
     "UnavailableError",

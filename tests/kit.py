@@ -13,8 +13,8 @@ import pytest
 from benchmarks import datasets
 from kinhash.api.exports import Export
 from kinhash.api.site import Site
-from kinhash.control import Client
 from kinhash.hosting import background, coordinator, node
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol.study import Study
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kinhash.control import Caller
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.errors import DataError
 from kinhash_protocol.study import Study
+from kinhash_server.interface.client import Caller
 from platform_node.records.reading import check_records
 from platform_node.records.report import Report
 from platform_node.records.sources.opening import find_mapping
@@ -51,7 +51,7 @@ def study_of(summary: dict[str, Any]) -> Study:
 def refresh(
     node: Caller,
     study: str,
-    by: str,
+    by: str | None,
     data: "Data | None" = None,
     mapping: Path | None = None,
     *,
@@ -68,7 +68,7 @@ def refresh(
         export = Export.read(study_of(build), build["source"] if data is None else data, named)
         export.report.checked()
         exports[build["fingerprint"]] = export
-    options = {"study": study, "allow_shorter": allow_shorter, "by": by}
+    options: dict[str, Any] = {"study": study, "allow_shorter": allow_shorter, "by": by}
     return [
         (node.call("refresh", fingerprint=fingerprint, **export.arguments(), **options), export.report)
         for fingerprint, export in exports.items()

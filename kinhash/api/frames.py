@@ -1,13 +1,11 @@
 """A node's results as pandas objects, in the study's units and labels."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.internals import create_dataframe_from_blocks
 
 from kinhash.api.exports import study_of
 from kinhash_protocol.study import Column, Study
@@ -15,7 +13,7 @@ from platform_node.maths.cells import Floats
 from platform_node.maths.features import Features
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)
-_Texts: Any = _TEXT.construct_array_type()
+_Texts: Any = pd.arrays.ArrowStringArray
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,24 +90,19 @@ def clusters(result: dict[str, Any]) -> Clusters:
 
 
 def _small_table(rows: list[dict[str, Any]], kinds: dict[str, type], attrs: dict[Any, Any]) -> pd.DataFrame:
-    """Built from its blocks: the usual constructor would take a tenth of a query's time."""
-    blocks: list[tuple[Any, np.ndarray]] = []
-    for place, (name, kind) in enumerate(kinds.items()):
+    """Each column is given its type: inferring them would take a good part of a query's time."""
+    columns: dict[str, Any] = {}
+    for name, kind in kinds.items():
         values = [np.nan if row[name] is None else row[name] for row in rows]
         if kind is str:
-            block: Any = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
-        else:  # values, and the ends of intervals, are numbers unless some of them are labels
-            block = np.array([values], object if any(isinstance(v, str | bool) for v in values) else kind)
-        blocks.append((block, np.array([place])))
-    index, columns = pd.RangeIndex(len(rows)), _headings(*kinds).view()
-    table: pd.DataFrame = create_dataframe_from_blocks(blocks, index, columns)
+            columns[name] = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
+        elif any(isinstance(value, str | bool) for value in values):  # labels, perhaps among numbers
+            columns[name] = pd.Series(values, dtype=object)
+        else:
+            columns[name] = np.array(values, kind)
+    table = pd.DataFrame(columns, copy=False)
     table.attrs = attrs
     return table
-
-
-@cache
-def _headings(*names: str) -> pd.Index:
-    return pd.Index(names)
 
 
 def _labelled(study: Study, names: list[str], cells: Floats, index: pd.Index) -> pd.DataFrame:

@@ -12,8 +12,8 @@ from typing import Any, Self
 from kinhash.api.exports import Data, Export
 from kinhash.api.files import load_study
 from kinhash.api.site import Site
-from kinhash.control import Client
 from kinhash.hosting import coordinator, node
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home, user_name
 from kinhash.hosting.processes import spawned, wait_until_running
 from kinhash_protocol.errors import DataError, KinhashError, NotFoundError, StudyError
@@ -96,7 +96,7 @@ class Federation(Mapping[str, Site]):
     @property
     def console_url(self) -> str:
         """A link that logs the operator in to the console, once. Each reading gives a new one."""
-        return str(self.coordinator.call("console_link", by=self._by))
+        return str(self.coordinator.call("console_link"))
 
     def build(self, study: Study, exports: Mapping[str, Export]) -> None:
         """Add or amend the study, approve it at every site, and wait until it serves."""
@@ -104,9 +104,7 @@ class Federation(Mapping[str, Site]):
         subject = {"study": study.name, "fingerprint": fingerprint}
 
         def approve(name: str) -> None:
-            self.nodes[name].call(
-                "approve", **subject, **exports[name].arguments(), answers_queries=True, by=self._by
-            )
+            self.nodes[name].call("approve", **subject, **exports[name].arguments(), answers_queries=True)
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(approve, exports))
@@ -132,7 +130,7 @@ class Federation(Mapping[str, Site]):
             if same and not any(member["left"] for member in members):
                 return entry
             command = "amend_study"
-        return self.coordinator.call(command, definition=study.as_mapping(), by=self._by)
+        return self.coordinator.call(command, definition=study.as_mapping())
 
     def _start(self, stack: ExitStack, processes: bool) -> None:
         hub = self.coordinator.home
@@ -147,7 +145,7 @@ class Federation(Mapping[str, Site]):
         joined = {site["site"] for site in status["sites"] if site["state"] in ("online", "offline")}
         for name, client in self.nodes.items():
             if name not in joined:
-                node.join(client.home, self.coordinator.call("invite", site=name, by=self._by), self._by)
+                node.join(client.home, self.coordinator.call("invite", site=name), self._by)
             self.parties[name] = stack.enter_context(
                 spawned(client.home, "--coordinator", status["address"])
                 if processes

@@ -12,8 +12,8 @@ import pandas as pd
 
 from kinhash.api import exports, frames
 from kinhash.api.frames import Clusters
-from kinhash.control import Client
-from kinhash.hosting.homes import Home, user_name
+from kinhash.hosting.client import Client
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import KinhashWarning, StudyError
 
 __all__ = ["Clusters", "Site", "connect"]
@@ -22,7 +22,7 @@ __all__ = ["Clusters", "Site", "connect"]
 def connect(study: str, home: str | Path | None = None) -> "Site":
     """Use a study through the node that is running in `home` (default: KINHASH_HOME, or ~/.kinhash)."""
     site = Site(study, Home.of("node", home))
-    site._node.call("sources", study=study)  # fail now, if there is no such node or study
+    site._node.call("studies", study=study)  # fail now, if there is no such node or study
     return site
 
 
@@ -33,7 +33,6 @@ class Site:
         self.study = study
         self.home = home.path
         self._node = Client(home)
-        self._by = user_name()
 
     def __repr__(self) -> str:
         return f"<kinhash.Site for study {self.study!r} in {self.home}>"
@@ -81,14 +80,14 @@ class Site:
 
     def resolve(self, reference: str) -> str:
         """The id of this site's patient behind a reference that this site gave."""
-        return str(self._node.call("resolve", text=str(reference), by=self._by)["id"])
+        return str(self._node.call("resolve", text=str(reference))["id"])
 
     def refresh(self, data: "exports.Data | None" = None, *, allow_shorter: bool = False) -> None:
         """Read the approved source again, or `data` in its place, and swap the index, at no privacy cost."""
-        exports.refresh(self._node, self.study, self._by, data, allow_shorter=allow_shorter)
+        exports.refresh(self._node, self.study, None, data, allow_shorter=allow_shorter)
 
     def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:
-        result: dict[str, Any] = self._node.call(command, study=self.study, by=self._by, **arguments)
+        result: dict[str, Any] = self._node.call(command, study=self.study, **arguments)
         if cautions := result["notes"][: result["cautions"]]:
             warnings.warn(" ".join(cautions), KinhashWarning, stacklevel=3)
         return result

@@ -114,16 +114,16 @@ def serve(
         log.info("Serving nodes at %s", running.address)
         if not call(home, "operators"):
             say("The console has no operator yet. Choose your name and password here, within an hour:")
-            say(call(home, "console_link", by=user_name(), enrol_first=True))
+            say(call(home, "console_link", enrol_first=True))
         lifetime.wait(stop)
 
 
 @app.command("console")
 def console_link(by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Print a one-time link to the running coordinator's console."""
-    from kinhash.control import Client
+    from kinhash.hosting.client import Client
 
-    url = Client(Home.of("coordinator", home)).call("console_link", by=by or user_name())
+    url = Client(Home.of("coordinator", home)).call("console_link", by=by)
     if as_json:
         return print_json({"console_url": url})
     say(url)
@@ -154,7 +154,7 @@ def invite(
     as_json: JsonOption = False,
 ) -> None:
     """Print a one-time invite for a site."""
-    text = call(home, "invite", site=site, hours=hours, by=by or user_name())
+    text = call(home, "invite", site=site, hours=hours, by=by)
     if output:
         output.touch(mode=0o600)
         output.write_text(text + "\n")
@@ -170,7 +170,7 @@ def invite(
 @app.command()
 def revoke(site: SiteName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Shut a site out, and delete its indexes at once."""
-    call(home, "revoke", site=site, by=by or user_name())
+    call(home, "revoke", site=site, by=by)
     print_json({"revoked": site}) if as_json else say(f"Site {site} is revoked, and its indexes are deleted.")
 
 
@@ -199,7 +199,7 @@ def close(
     study: StudyName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """End a study, and delete its indexes at once."""
-    call(home, "close_study", name=study, by=by or user_name())
+    call(home, "close_study", name=study, by=by)
     print_json({"closed": study}) if as_json else say(
         f"Study {study} is closed, and its indexes are deleted."
     )
@@ -210,7 +210,7 @@ def add_operator(
     name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Let someone log in to the console. The password is asked for, or read from standard input."""
-    name = call(home, "add_operator", name=name, password=_password(), by=by or user_name())
+    name = call(home, "add_operator", name=name, password=_password(), by=by)
     print_json({"added": name}) if as_json else say(f"Operator {name} can now log in to the console.")
 
 
@@ -219,7 +219,7 @@ def set_password(
     name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Give an operator a new password, and end their sessions."""
-    name = call(home, "set_password", name=name, password=_password(), by=by or user_name())
+    name = call(home, "set_password", name=name, password=_password(), by=by)
     print_json({"changed": name}) if as_json else say(f"Operator {name} has a new password.")
 
 
@@ -228,7 +228,7 @@ def remove_operator(
     name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Shut an operator out at once."""
-    name = call(home, "remove_operator", name=name, by=by or user_name())
+    name = call(home, "remove_operator", name=name, by=by)
     print_json({"removed": name}) if as_json else say(f"Operator {name} is removed.")
 
 
@@ -257,7 +257,7 @@ def _pair(option: str, certificate: Path | None, key: Path | None) -> tuple[Path
 def _offer(command: str, file: Path, by: str | None, home: Path | None, as_json: bool) -> None:
     from kinhash.api.files import load_study
 
-    entry = call(home, command, definition=load_study(file).as_mapping(), by=by or user_name())
+    entry = call(home, command, definition=load_study(file).as_mapping(), by=by)
     if as_json:
         return print_json(entry)
     say(f"Study {entry['study']}, revision {entry['revision']}: {entry['state']}")

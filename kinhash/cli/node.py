@@ -13,10 +13,9 @@ from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
 from kinhash.cli.study import MapOption, print_report
 from kinhash.hosting.homes import Home, user_name
-from kinhash_protocol.errors import RefusedError
 
 if TYPE_CHECKING:
-    from kinhash.control import Caller
+    from kinhash_server.interface.client import Caller
 
 log = logging.getLogger(__name__)
 app = typer.Typer(help="Run a site's node: join, approve studies, and see what it did.", no_args_is_help=True)
@@ -160,15 +159,11 @@ def approve(
     from kinhash.api.exports import Export, study_of
 
     with reach_node(home) as node:
-        review = node.call("review", study=study, fingerprint=fingerprint)
-        if review["objections"] and not review["approved"]:
-            raise RefusedError(
-                f"This site's policy refuses study {study}: {'; '.join(review['objections'])}."
-            )
+        revision = node.call("check_approval", study=study, fingerprint=fingerprint)
         with working("Reading the data"):
-            export = Export.read(study_of(review), data, mapping)
-        choices = {"answers_queries": queries, "by": by or user_name()}
-        state = node.call("approve", study=study, fingerprint=fingerprint, **export.arguments(), **choices)
+            export = Export.read(study_of(revision), data, mapping)
+        subject = {"study": study, "fingerprint": fingerprint} | export.arguments()
+        state = node.call("approve", **subject, answers_queries=queries, by=by)
         running = node.call("status")["running"]
     if as_json:
         return print_json(state | {"data": export.report.as_json()})
@@ -195,7 +190,7 @@ def refresh(
     from kinhash.api import exports
 
     with reach_node(home) as node, working("Reading and hashing the data"):
-        done = exports.refresh(node, study, by or user_name(), data, mapping, allow_shorter=allow_shorter)
+        done = exports.refresh(node, study, by, data, mapping, allow_shorter=allow_shorter)
     if as_json:
         return print_json([state for state, _ in done])
     for state, report in done:
@@ -216,10 +211,14 @@ def withdraw(
 ) -> None:
     """Leave a study. The node deletes its copy of the records, and the coordinator its index."""
     with reach_node(home) as node:
-        confirmed = node.call("withdraw", study=study, by=by or user_name())
+        left = node.call("withdraw", study=study, by=by)
     if as_json:
-        return print_json({"withdrawn": study, "index_deleted": confirmed})
-    index = "has deleted its index" if confirmed else "will delete its index when the node next connects"
+        return print_json(left)
+    index = (
+        "has deleted its index"
+        if left["index_deleted"]
+        else "will delete its index when the node next connects"
+    )
     return say(f"This site has left study {study}. The coordinator {index}.")
 
 
@@ -232,5 +231,5 @@ def resolve(
 ) -> None:
     """Print the id of this site's patient behind a reference."""
     with reach_node(home) as node:
-        found = node.call("resolve", text=reference, by=by or user_name())
+        found = node.call("resolve", text=reference, by=by)
     print_json(found) if as_json else say(found["id"])

@@ -21,8 +21,8 @@ from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import StudyError
 
 if TYPE_CHECKING:
-    from kinhash.control import Caller
     from kinhash_protocol.audit_chain import Entry
+    from kinhash_server.interface.client import Caller
 
 node_app = typer.Typer()
 coordinator_app = typer.Typer()
@@ -49,26 +49,21 @@ def review(
     """Show what approving a study would mean: who gets what, and what risk remains. Sends nothing."""
     from kinhash.api.exports import Export, study_of
     from kinhash.reports.review import describe, review_page, review_text
-    from platform_node.privacy.policy import PolicyFile
 
     if mapping and not data:
         raise StudyError("--map says how to read an export, so name the export with --data.")
     if output and output.suffix.lower() not in (".html", ".htm"):  # so it can never replace the export
         raise StudyError(f"The review is a web page, so end the name {output} with .html.")
     with reach_node(home) as node:
-        facts = node.call("review", study=study)
-        builds = node.call("status")["studies"]
-    choices = [
-        b["answers_queries"] for b in builds if b["study"] == study and b["answers_queries"] is not None
-    ]
-    answers = all(choices[-1:]) if queries is None else queries
+        facts = node.call("review", study=study, answers_queries=queries)
     report = None
     if data:
         with working("Reading the data"):
             report = Export.read(study_of(facts), data, mapping).report
-    command = _approve_command(study, facts["fingerprint"], data, mapping, home, answers=answers)
-    policy = PolicyFile(Home.of("node", home).path / "policy.toml").current()
-    found = describe(facts, policy, report, command, answers_queries=answers)
+    command = _approve_command(
+        study, facts["fingerprint"], data, mapping, home, answers=facts["answers_queries"]
+    )
+    found = describe(facts, report, command)
     if output:
         output.write_text(review_page(found), encoding="utf-8")
     if as_json:

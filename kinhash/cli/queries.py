@@ -7,7 +7,7 @@ import typer
 
 from kinhash.cli.options import HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
-from kinhash.hosting.homes import Home, user_name
+from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import StudyError
 
 app = typer.Typer()
@@ -156,9 +156,9 @@ def print_facts(result: Any) -> None:
 
 
 def _ask(home: Path | None, command: str, /, **arguments: Any) -> Any:
-    from kinhash.control import Client
+    from kinhash.hosting.client import Client
 
-    return Client(Home.of("node", home)).call(command, by=user_name(), **arguments)
+    return Client(Home.of("node", home)).call(command, **arguments)
 
 
 def _subject(patient: str | None, values: list[str] | None) -> str | dict[str, str]:
@@ -175,7 +175,7 @@ def _subject(patient: str | None, values: list[str] | None) -> str | dict[str, s
 
 def _refuse_overwriting_source(home: Path | None, study: str, *outputs: Path | None) -> None:
     """That would lose the export, and the next refresh would take estimates for observations."""
-    from kinhash.control import Client
+    from kinhash.hosting.client import Client
 
     sources = [build["source"] for build in Client(Home.of("node", home)).call("sources", study=study)]
     for output in filter(None, outputs):

@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from kinhash.api.files import read_invite_file
-from kinhash.control import Client
 from kinhash.hosting import background, database
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home, user_name
 from kinhash.hosting.locking import RunningError, locked
 from kinhash_protocol.addresses import split_address

@@ -1,6 +1,5 @@
 """Runs a coordinator in its home."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -8,17 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from coordinator import metrics
+from coordinator.commands import Commands, ServingCommands
 from coordinator.console.host import console_host
 from coordinator.console.operators import operators
 from coordinator.coordinator import Coordinator, initialise
 from coordinator.storage import schema
-from kinhash.control import Caller
 from kinhash.hosting import background, database
-from kinhash.hosting.control_port import Commands, Direct, listening
+from kinhash.hosting.direct import Direct
 from kinhash.hosting.homes import Home
 from kinhash.hosting.locking import locked
-from kinhash_protocol.study import Study
-from kinhash_server.web.accounts import Accounts
+from kinhash_server.interface.calls import Calls
+from kinhash_server.interface.client import Caller
+from kinhash_server.interface.loopback import listening
 from kinhash_server.web.host import WebOptions
 
 
@@ -48,28 +48,7 @@ def serving(home: Home, options: Options) -> Iterator[Coordinator]:
 @contextmanager
 def for_one_command(home: Home, database_url: str | None) -> Iterator[Caller]:
     with _opened(home, database_url) as coordinator:
-        yield Direct(_commands(coordinator, operators(coordinator.registry)))
-
-
-def _commands(coordinator: Coordinator, accounts: Accounts) -> Commands:
-    return {
-        "status": coordinator.status,
-        "invite": coordinator.invite,
-        "revoke": coordinator.revoke,
-        "add_study": lambda definition, by: coordinator.add_study(
-            Study.from_mapping(definition, "the study"), by
-        ),
-        "amend_study": lambda definition, by: coordinator.amend_study(
-            Study.from_mapping(definition, "the study"), by
-        ),
-        "close_study": coordinator.close_study,
-        "definition": lambda name: coordinator.registry.state.open_study(name).study_json,
-        "audit": partial(asyncio.to_thread, coordinator.store.audit),  # it may wait for a writer
-        "operators": accounts.names,
-        "add_operator": accounts.add,
-        "set_password": accounts.set_password,
-        "remove_operator": accounts.remove,
-    }
+        yield Direct(Commands(coordinator, operators(coordinator.registry)))
 
 
 @contextmanager
@@ -96,10 +75,6 @@ async def _running(home: Home, coordinator: Coordinator, options: Options) -> As
 
             collect = partial(metrics.collect, coordinator)
             await stack.enter_async_context(monitoring.serving(options.monitor, readiness.problems, collect))
-        commands: Commands = {
-            "console_link": console.link,
-            "problems": readiness.problems,
-            "ping": lambda: None,
-        }
-        await stack.enter_async_context(listening(home, {**_commands(coordinator, accounts), **commands}))
+        calls = Calls(Commands(coordinator, accounts), ServingCommands(console, readiness))
+        await stack.enter_async_context(listening(home.control, calls))
         yield

@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import Future
 
-from kinhash.control import Client
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import UnavailableError
 

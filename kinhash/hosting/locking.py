@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from kinhash.control import Client
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
 

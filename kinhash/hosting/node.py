@@ -4,14 +4,17 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 
-from kinhash.control import Caller
 from kinhash.hosting import background, database
-from kinhash.hosting.control_port import Commands, Direct, listening
+from kinhash.hosting.direct import Direct
 from kinhash.hosting.homes import Home
 from kinhash.hosting.locking import locked
+from kinhash_server.interface.calls import Calls
+from kinhash_server.interface.client import Caller
+from kinhash_server.interface.loopback import listening
 from platform_node import metrics
 from platform_node.network import joining
 from platform_node.node import Node
+from platform_node.service import Service
 from platform_node.storage import schema
 from platform_node.storage.store import Store
 
@@ -45,28 +48,7 @@ def serving(
 @contextmanager
 def for_one_command(home: Home) -> Iterator[Caller]:
     with locked(home), background.entered(_running(home, {}, None, single_command=True)) as node:
-        yield Direct(_commands(node))
-
-
-def _commands(node: Node) -> Commands:
-    return {
-        "status": node.status,
-        "ping": lambda: None,
-        "problems": partial(metrics.problems, node),
-        "review": node.review,
-        "approve": node.approve,
-        "sources": node.sources,
-        "refresh": node.refresh,
-        "note_failed_refresh": node.note_failed_refresh,
-        "withdraw": node.studies.withdraw,
-        "wait_until_built": node.wait_until_built,
-        "resolve": node.answers.resolve,
-        "audit": node.site.store.audit,
-        "similar": node.queries.similar,
-        "predict": node.queries.predict,
-        "fill": node.queries.fill,
-        "cluster": node.queries.cluster,
-    }
+        yield Direct(Service(node))
 
 
 @contextmanager
@@ -92,5 +74,5 @@ async def _running(
             problems, collect = partial(metrics.problems, node), metrics.Metrics(node).collect
             await stack.enter_async_context(monitoring.serving(monitor, problems, collect))
         if not single_command:
-            await stack.enter_async_context(listening(home, _commands(node)))
+            await stack.enter_async_context(listening(home.control, Calls(Service(node))))
         yield node

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kinhash.control import Client
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import UnavailableError
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from kinhash.control import Caller, Client
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
+from kinhash_server.interface.client import Caller
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 
-from kinhash.control import Client
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ def refresh_until(stop: threading.Event, home: Home, seconds: float) -> None:
     """Each refresh is `kinhash node refresh` in a process of its own, which gives its memory back."""
     node = Client(home)
     while not stop.wait(seconds):
-        for study in dict.fromkeys(entry["definition"]["name"] for entry in node.call("sources")):
+        for study in dict.fromkeys(entry["definition"]["name"] for entry in node.call("studies")):
             command = [
                 "-m",
                 "kinhash",
@@ -44,6 +44,6 @@ def refresh_until(stop: threading.Event, home: Home, seconds: float) -> None:
                     study,
                     study,
                 )
-                node.call("note_failed_refresh", study=study)
+                node.call("note_failed_refresh", study=study, by="schedule")
             else:
                 log.info("Study %s was refreshed", study)

@@ -12,11 +12,11 @@ from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any
 
-from kinhash.control import Caller
 from kinhash_protocol import audit_chain
 from kinhash_protocol.audit_chain import Entry, timestamp
 from kinhash_protocol.errors import KinhashError, RefusedError, StudyError
 from kinhash_protocol.study import fold
+from kinhash_server.interface.client import Caller
 
 PAGE = 5_000
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")

@@ -15,24 +15,19 @@ from kinhash.reports.pages import TEMPLATES, render, series
 from kinhash_protocol import limits
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.study import Column, Hashing, Privacy, Study
-from platform_node.privacy.policy import Policy
 from platform_node.records.report import Finding, Report
 
 
-def describe(
-    facts: dict[str, Any], policy: Policy, data: Report | None, command: str, *, answers_queries: bool
-) -> dict[str, Any]:
+def describe(facts: dict[str, Any], data: Report | None, command: str) -> dict[str, Any]:
     """The node's `facts`, with what they mean for this site."""
     study, previous = study_of(facts), facts["previous"]
     return facts | {
         "study": study.name,
         "purpose": study.purpose,
         "reviewed_at": timestamp(),
-        "answers_queries": answers_queries,
-        "policy": policy.model_dump(exclude_defaults=True),
         "columns": _columns(study, data),
         "changes": previous and [change._asdict() for change in changes(previous, facts)],
-        **_wording(study, facts, answers_queries),
+        **_wording(study, facts),
         "data": data and _data(study, data),
         "approve_command": command,
     }
@@ -57,7 +52,7 @@ def review_text(review: dict[str, Any], width: int) -> str:
     return render("review.txt", **review, wrap=wrap)
 
 
-def _wording(study: Study, facts: dict[str, Any], answers_queries: bool) -> dict[str, list[dict[str, str]]]:
+def _wording(study: Study, facts: dict[str, Any]) -> dict[str, list[dict[str, str]]]:
     others = [site for site in facts["members"] if site != facts["site"]]
     tuned = study.hashing.scheme == "tuned"
     names = {
@@ -68,7 +63,9 @@ def _wording(study: Study, facts: dict[str, Any], answers_queries: bool) -> dict
         "min_group": study.privacy.min_group,
         "quota": facts["quota"],
         "others": others,
-        "answers": bool(others and answers_queries and facts["quota"]),
+        "answers": bool(others and facts["answers_queries"] and facts["quota"]),
+        "answers_queries": facts["answers_queries"],
+        "what_if": facts["what_if"],
         "matches": limits.MATCHES,
         "usual": Privacy(),
         "site": facts["site"],

@@ -116,7 +116,7 @@ class Studies:
         site, fingerprint, name = self._site, manifest.fingerprint, manifest.study.name
         async with self._approving:
             build = self.builds.get(fingerprint)
-            answers = self._last_choice(name, build) if asked is None else asked
+            answers = self.last_choice(name, build) if asked is None else asked
             if asked is False:  # a no holds at once, for every build, even if the rest should fail
                 self._decline_queries(name, by)
             queries = "answers" if answers else "declines"
@@ -174,7 +174,7 @@ class Studies:
     def _serving(self, study: str) -> Build | None:
         return next((build for build in self.of(study) if build.row["standing"] == "serving"), None)
 
-    def _last_choice(self, study: str, build: Build | None) -> bool:
+    def last_choice(self, study: str, build: Build | None) -> bool:
         """Whether to answer routed queries. A build that has ended still shows what the steward wanted."""
         if known := build or self._serving(study):
             return bool(known.row["answers_queries"])

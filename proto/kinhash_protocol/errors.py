@@ -13,6 +13,10 @@ class DataError(KinhashError):
     """A record or an export is wrong. The message may quote a value, so it never leaves the site."""
 
 
+class SetupError(KinhashError):
+    """Something in the installation is wrong: an address, a certificate, a database or a missing package."""
+
+
 class NotFoundError(KinhashError):
     """No such study, site, record or reference."""
 
@@ -29,9 +33,17 @@ class KinhashWarning(UserWarning):
     """A result is weaker than it looks: a site is missing from it, or noise has shrunk it."""
 
 
+_PUBLIC = (StudyError, DataError, SetupError, NotFoundError, RefusedError, UnavailableError, KinhashError)
+
+
+def public_name(error: KinhashError) -> str:
+    """The documented class that an error belongs to, which is how it travels to another process."""
+    return next(kind.__name__ for kind in _PUBLIC if isinstance(error, kind))
+
+
 def by_name(name: str) -> type[KinhashError]:
     """The class of an error that was raised in another process."""
-    return next((kind for kind in KinhashError.__subclasses__() if kind.__name__ == name), KinhashError)
+    return next((kind for kind in _PUBLIC if kind.__name__ == name), KinhashError)
 
 
 def describe_fault(error: BaseException) -> str:

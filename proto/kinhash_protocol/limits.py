@@ -64,6 +64,10 @@ REDIAL_SECONDS = 1.5  # a site whose stream was cut this recently is waited for,
 LOGINS_PER_SECOND = 50  # per network address, in bursts of up to four seconds' worth
 CONNECTIONS = 4_096  # to the coordinator; one with no stream is closed within a minute
 
+# The HTTP interface
+INTERFACE_JSON_BYTES = 64 * 2**20  # about 100,000 newcomers in one call
+INTERFACE_EXPORT_BYTES = 16 * CELLS + RECORDS * ID_BYTES  # the largest export, as a steward hands it over
+
 # The web applications and the monitoring port
 WEB_CONNECTIONS = 256  # on each port, so that idle ones cannot use up the files that nodes need
 WEB_REQUEST_SECONDS = 60.0  # a peer that keeps a connection waiting this long is cut

@@ -9,8 +9,8 @@ import pytest
 
 from coordinator.console import host as console
 from coordinator.console.pages import PAGES
-from kinhash.control import Client
 from kinhash.hosting import coordinator
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol import limits
 from kinhash_protocol.errors import KinhashError

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from coordinator.storage import schema
 from kinhash.cli import app
-from kinhash.control import Client, NotRunningError
 from kinhash.hosting import coordinator, node
+from kinhash.hosting.client import Client, NotRunningError
 from kinhash.hosting.homes import Home
 from kinhash.hosting.processes import spawned
 from kinhash_protocol.errors import KinhashError

@@ -132,8 +132,8 @@ def test_quick_commands_load_no_heavy_library(tmp_path):
     )
     command = [sys.executable, "-c", script, "similar", "fitness", "p1", "--home", tmp_path]
     loaded = subprocess.run(command, capture_output=True, text=True).stdout.split()
-    assert "kinhash.control" in loaded
-    assert not {"numpy", "pandas", "grpc", "sqlalchemy"} & set(loaded)
+    assert "kinhash.hosting.client" in loaded
+    assert not {"numpy", "pandas", "grpc", "sqlalchemy", "starlette"} & set(loaded)
 
 
 @needs_public_data

@@ -229,14 +229,14 @@ def test_revoke_withdraw_and_close_delete_the_data_at_once(network):
     assert all(map(on_disk, study.sites))
     network.operator.call("revoke", site="east", by="tester")
     assert not on_disk("east")
-    assert network.stewards["south"].call("withdraw", study="fitness", by="tester")
+    assert network.stewards["south"].call("withdraw", study="fitness")["index_deleted"]
     assert not on_disk("south") and not holds_records(network, "south")
     with pytest.raises(kinhash.NotFoundError):
         network.approve("south", study, fingerprint)  # one approval, one build
     assert network.stewards["south"].call("status")["total_epsilon"] == pytest.approx(8)
 
     network.stop("coordinator")
-    assert not network.stewards["west"].call("withdraw", study="fitness", by="tester")
+    assert not network.stewards["west"].call("withdraw", study="fitness")["index_deleted"]
     network.start("coordinator")
     eventually(lambda: not holds_index_of(network, "west") and "north" in network.hub.presence.streams)
     assert set(network.site("north").similar("north-0001")["site"]) == {"north"}

@@ -13,8 +13,8 @@ from packaging.utils import canonicalize_name
 from typer.main import get_command
 
 from kinhash.cli import app
-from kinhash.control import Client
 from kinhash.hosting import node
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol.errors import NotFoundError
 from tests.kit import eventually

@@ -99,4 +99,7 @@ def facts_of(study, **changes):
         "delta": 1e-6,
         "quota": study.privacy.queries_per_day,
         "objections": [],
+        "policy": {},
+        "answers_queries": True,
+        "what_if": False,
     } | changes

@@ -6,7 +6,6 @@ from markupsafe import escape
 from kinhash.reports.clusters import cluster_report
 from kinhash.reports.pages import TEMPLATES
 from kinhash.reports.review import describe, review_page
-from platform_node.privacy.policy import Policy
 from tests.kit import make_study
 from tests.reports.kit import awkward_study, clusters_of, facts_of
 from tests.server.test_charts import GALLERY
@@ -31,7 +30,7 @@ CLASHES = """() => [...document.querySelectorAll(".chart")].flatMap((chart) => {
 def test_nothing_overlaps_overflows_or_is_fetched(browser):  # noqa: F811
     facts = facts_of(awkward_study(), previous=facts_of(make_study(["north"])))
     pages = [cluster_report(clusters_of(awkward_study(), range(100, 100 - k, -1))) for k in (3, 20)]
-    pages.append(review_page(describe(facts, Policy(), None, "kinhash " * 40, answers_queries=True)))
+    pages.append(review_page(describe(facts, None, "kinhash " * 40)))
     gallery = '{% extends "page.html" %}{% block content %}{{ charts | safe }}{% endblock %}'
     pages.append(TEMPLATES.from_string(gallery).render(charts="".join(map(escape, GALLERY))))
     events = []

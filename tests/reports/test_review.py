@@ -7,7 +7,6 @@ from kinhash import KinhashError
 from kinhash.cli.oversight import _approve_command
 from kinhash.reports.amendments import changes
 from kinhash.reports.review import describe, review_page, review_text
-from platform_node.privacy.policy import Policy
 from tests.kit import COLUMNS, eventually, make_people, make_study
 from tests.maths.sparse_data import study_of
 from tests.reports.kit import MARKUP, Page, awkward_study, facts_of, run
@@ -16,7 +15,7 @@ TRIO = ["north", "south", "east"]
 
 
 def reviewed(study, answers=True, **facts):
-    return describe(facts_of(study, **facts), Policy(), None, "COMMAND", answers_queries=answers)
+    return describe(facts_of(study, answers_queries=answers, **facts), None, "COMMAND")
 
 
 def test_a_steward_reviews_approves_with_the_printed_command_and_sees_an_amendment(network, tmp_path):

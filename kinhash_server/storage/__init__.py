@@ -1,0 +1,1 @@
+"""What both sides keep on disk: databases, the audit log, whole files and backups."""

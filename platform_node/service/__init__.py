@@ -1,0 +1,12 @@
+"""Everything that a person or a program can ask of a node. The command line, Python and pages add no rule.
+
+A call is a method marked `@call(role)`. It takes the actor first, and returns a dataclass or a list of them.
+Its types and its docstring are also the HTTP interface and its OpenAPI description.
+"""
+
+from platform_node.service.queries import QueryCalls
+from platform_node.service.stewarding import StewardingCalls
+
+
+class Service(StewardingCalls, QueryCalls):
+    """The node's calls. Make them on the event loop that runs the node."""
