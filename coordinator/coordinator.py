@@ -78,8 +78,8 @@ class Coordinator:
         trusted = self.settings["trusted_ca"].encode()
         return write_invite(Invite(address=self.address, trusted_ca=trusted, site=site, secret=secret))
 
-    async def revoke(self, site: str, by: str) -> None:
-        await self.registry.apply(enrolment.revoke, site, by)
+    async def revoke(self, site: str, by: str, seen: str | None = None) -> None:
+        await self.registry.apply(enrolment.revoke, site, by, seen)
         self.presence.cut(site)
         self._service.uploads.forget_stale()
 
@@ -87,13 +87,13 @@ class Coordinator:
         await self.registry.apply(studies.add, study, by)
         return self.study(study.name)
 
-    async def amend_study(self, study: Study, by: str) -> dict[str, Any]:
-        await self.registry.apply(studies.amend, study, by)
+    async def amend_study(self, study: Study, by: str, seen: str | None = None) -> dict[str, Any]:
+        await self.registry.apply(studies.amend, study, by, seen)
         self._service.uploads.forget_stale()
         return self.study(study.name)
 
-    async def close_study(self, name: str, by: str) -> None:
-        await self.registry.apply(studies.close, name, by)
+    async def close_study(self, name: str, by: str, seen: str | None = None) -> None:
+        await self.registry.apply(studies.close, name, by, seen)
         self._service.uploads.forget_stale()
 
     def study(self, name: str) -> dict[str, Any]:

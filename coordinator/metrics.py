@@ -60,14 +60,18 @@ def collect(coordinator: Coordinator) -> Iterator[Metric]:
     awaited = GaugeMetricFamily(
         "kinhash_study_approvals_awaited", "Sites yet to approve the proposed build.", labels=["study"]
     )
-    records = GaugeMetricFamily("kinhash_index_records", "Records in an index.", labels=["study", "site"])
+    records = GaugeMetricFamily(
+        "kinhash_index_records", "Records in an index, with any noise.", labels=["study", "site"]
+    )
     size = GaugeMetricFamily("kinhash_index_bytes", "An index's size.", labels=["study", "site"])
     uploaded = GaugeMetricFamily(
         "kinhash_index_upload_timestamp_seconds", "When an index was uploaded.", labels=["study", "site"]
     )
     for name in (name for name, entry in state.studies.items() if not entry.closed):
         build, proposed = state.serving(name), state.proposed(name)
-        serving.add_metric([name], bool(build and build.uploads))
+        serving.add_metric(
+            [name], bool(build and build.uploads and not getattr(build.manifest, "outdated", False))
+        )
         awaited.add_metric(
             [name], sum(not part.approved for part in proposed.memberships.values()) if proposed else 0
         )
@@ -87,8 +91,8 @@ def _traffic(traffic: Traffic) -> Iterator[Metric]:
     absences = CounterMetricFamily(
         "kinhash_query_absences", "Routed queries that a site did not answer.", labels=["study", "site"]
     )
-    for (study, site), count in traffic.absences.items():
-        absences.add_metric([study, site], count)
+    for (study, site), reasons in traffic.absences.items():
+        absences.add_metric([study, site], reasons.total())
     seconds = HistogramMetricFamily(
         "kinhash_query_seconds", "From a query's arrival to its merged result.", labels=["study"]
     )

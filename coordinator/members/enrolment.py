@@ -24,6 +24,10 @@ def invite(state: State, change: Change, site: str, hours: float, by: str) -> by
         raise StudyError("An invite must expire within 90 days (2,160 hours).")
     if state.member(site):
         raise RefusedError(f"Site {site} has already joined. To replace its node, revoke it first.")
+    if site.lower() == "coordinator":
+        raise RefusedError("The audit log keeps the name coordinator for Kinhash itself. Choose another.")
+    studies.check_case(site, studies.site_names(state), "site")
+    replacing = ", in place of an earlier one" if has_invite(state, site) else ""
     secret = secrets.token_bytes(32)
     expires = timestamp(time.time() + hours * 3_600)
     change.put(
@@ -34,8 +38,18 @@ def invite(state: State, change: Change, site: str, hours: float, by: str) -> by
         invite_expires=expires,
         invited_by=by,
     )
-    change.log(by, "invite", detail=f"{site}, until {expires}")
+    change.log(by, "invite", detail=f"{site}, until {expires}{replacing}")
     return secret
+
+
+def has_invite(state: State, site: str) -> bool:
+    known = state.sites.get(site)
+    return bool(known and known.standing == "invited" and known.invite_expires > timestamp())
+
+
+def stamp(site: Site) -> str:
+    """It changes when the site is invited again, joins or is revoked."""
+    return f"{site.standing} {_digest(site.invite_digest).hex()[:16]}"
 
 
 def check_join(state: State, request: JoinRequest) -> Site:
@@ -68,9 +82,15 @@ def join(state: State, change: Change, request: JoinRequest) -> None:
         studies.propose_awaiting(state, change, member)
 
 
-def revoke(state: State, change: Change, site: str, by: str) -> None:
+def revoke(state: State, change: Change, site: str, by: str, seen: str | None = None) -> None:
+    """`seen` is the site's stamp when the operator was asked to confirm."""
     if site not in state.sites:
         raise NotFoundError(f"There is no site {site!r}. `kinhash coordinator status` shows the sites.")
+    if seen not in (None, stamp(state.sites[site])):
+        raise RefusedError(
+            f"Site {site} has joined or been invited again since you opened this page, so nothing was "
+            "revoked. Read what revoking it does now."
+        )
     change.update(schema.sites, {"name": site}, standing="revoked")
     if member := state.member(site):
         change.put(schema.revoked_keys, signing_key=member.signing_key)

@@ -17,11 +17,22 @@ def definition(entry: StudyEntry) -> Study:
     return _parsed(entry.study_json)
 
 
+def has_noisy_counts(build: Build) -> bool:
+    """Whether its sites added noise to the numbers of records that they uploaded."""
+    study = build.manifest.study
+    return (
+        not getattr(build.manifest, "outdated", False)
+        and study.hashing.scheme != "paper"
+        and study.privacy.epsilon != "none"
+    )
+
+
 def site_overview(state: State, presence: Presence, site: Site) -> dict[str, Any]:
     last_seen, software = presence.seen.get(site.name, (site.last_seen, site.software))
     standing: str = site.standing
     if standing == "joined":
-        standing = "online" if site.name in presence.streams else "offline"
+        away = "needs upgrade" if site.name in presence.needs_upgrade else "offline"
+        standing = "online" if site.name in presence.streams else away
     elif standing == "invited" and site.invite_expires <= timestamp():
         standing = "invite expired"
     serving = [build.memberships.get(site.name) for build in state.builds.values() if build.merged]
@@ -44,7 +55,15 @@ def study_overview(state: State, presence: Presence, entry: StudyEntry) -> dict[
     elif proposed:
         progress = _progress(proposed, presence)
     if serving and serving.uploads:
-        summary = f"ready; amendment {progress}" if progress else "ready"
+        summary = "ready"
+        if getattr(serving.manifest, "outdated", False):
+            summary = "takes no routed queries, since an earlier Kinhash built it"
+        elif left := _left(serving):
+            summary = f"ready without {', '.join(left)}"
+        if progress:
+            summary += f"; amendment {progress}"
+        elif summary != "ready":
+            summary += ": amend the study"
     else:
         summary = "closed" if entry.closed else progress or "stopped, since every site left: amend the study"
     return {
@@ -59,9 +78,15 @@ def study_overview(state: State, presence: Presence, entry: StudyEntry) -> dict[
     }
 
 
+def _left(build: Build) -> list[str]:
+    return [site for site, part in build.memberships.items() if part.has_left]
+
+
 def _progress(build: Build, presence: Presence) -> str:
     members = build.memberships
-    if left := [site for site, part in members.items() if part.has_left]:
+    if getattr(build.manifest, "outdated", False):
+        return "stopped, since an earlier Kinhash offered it: amend the study"
+    if left := _left(build):
         return f"stopped, since {', '.join(left)} left: amend the study"
     if unapproved := [site for site, part in members.items() if not part.approved]:
         return f"waiting for approval: {', '.join(unapproved)}"
@@ -90,5 +115,7 @@ def _build_overview(build: Build, presence: Presence) -> dict[str, Any]:
         "fingerprint": show_fingerprint(fingerprint),
         "revision": build.manifest.revision,
         "since": build.since,
+        "outdated": getattr(build.manifest, "outdated", False),
+        "noisy_counts": has_noisy_counts(build),
         "members": members,
     }

@@ -4,6 +4,8 @@ A study has at most one serving build and one proposed build. The proposed one t
 member has uploaded an index.
 """
 
+from collections.abc import Collection
+
 from coordinator.storage import schema
 from coordinator.storage.merged_tables import count_records, read_runs
 from coordinator.storage.state import Build, State
@@ -20,12 +22,13 @@ from kinhash_protocol.v1.study_pb2 import PHASE_ENDED, PHASE_PROPOSED, PHASE_SER
 def add(state: State, change: Change, study: Study, by: str) -> None:
     if study.name in state.studies and not state.studies[study.name].closed:
         raise StudyError(f"Study {study.name} exists already. To change it, amend it.")
+    check_case(study.name, state.studies, "study")
     change.log(by, "add study", study.name, f"sites {', '.join(study.sites)}")
     _revise(state, change, study)
 
 
-def amend(state: State, change: Change, study: Study, by: str) -> None:
-    state.open_study(study.name)
+def amend(state: State, change: Change, study: Study, by: str, seen: str | None = None) -> None:
+    _check_revision(state, study.name, seen)
     change.log(by, "amend study", study.name, f"sites {', '.join(study.sites)}")
     if proposed := state.proposed(study.name):
         _end(change, proposed)
@@ -35,8 +38,8 @@ def amend(state: State, change: Change, study: Study, by: str) -> None:
     _revise(state, change, study)
 
 
-def close(state: State, change: Change, name: str, by: str) -> None:
-    state.open_study(name)
+def close(state: State, change: Change, name: str, by: str, seen: str | None = None) -> None:
+    _check_revision(state, name, seen)
     change.update(schema.studies, {"name": name}, closed=True, awaits_sites=False)
     for build in state.builds_of(name):
         _end(change, build)
@@ -100,9 +103,33 @@ def remove_member(change: Change, build: Build, site: str) -> None:
     )
 
 
+def site_names(state: State) -> list[str]:
+    """Without those whose invite was revoked unused, so that a mistyped name can be put right."""
+    return [site.name for site in state.sites.values() if site.member or site.standing != "revoked"]
+
+
+def check_case(name: str, taken: Collection[str], what: str) -> None:
+    """People, and some file systems, take such names for one. Pairs that are stored already go on working."""
+    if name not in taken and (twin := next((each for each in taken if each.lower() == name.lower()), None)):
+        raise StudyError(
+            f"{name} differs only in letter case from the {what} {twin}. Use that name, or another."
+        )
+
+
+def _check_revision(state: State, name: str, seen: str | None) -> None:
+    """`seen` is the revision that the operator was shown, when asked to confirm."""
+    if seen not in (None, str(revision := state.open_study(name).revision)):
+        raise RefusedError(
+            f"Study {name} has reached revision {revision} since you opened that page, so nothing was done. "
+            "Look at the study, then try again."
+        )
+
+
 def _revise(state: State, change: Change, study: Study) -> None:
     if not study.sites:
         raise StudyError(f'Study {study.name} names no sites. Add a line like sites = ["north", "south"].')
+    for site in study.sites:
+        check_case(site, site_names(state), "site")
     revision = state.studies[study.name].revision + 1 if study.name in state.studies else 1
     entry = {"name": study.name, "study_json": study_to_json(study), "revision": revision}
     change.put(schema.studies, **entry, awaits_sites=True, closed=False)

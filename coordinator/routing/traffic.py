@@ -20,7 +20,7 @@ class Routed(NamedTuple):
     asker: str
     kind: str
     seconds: float
-    absent: list[str]
+    absent: dict[str, str]  # why each of these sites gave no answer
 
 
 @dataclass(slots=True)
@@ -42,15 +42,19 @@ class Traffic:
         self.recent: deque[Routed] = deque(maxlen=1_000)
         self.minutes: deque[Minute] = deque(maxlen=MINUTES)
         self.queries: Counter[tuple[str, str, str]] = Counter()  # by study, asker and kind
-        self.absences: Counter[tuple[str, str]] = Counter()  # by study and site
+        # Each reason's count, by study and site.
+        self.absences: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self.latency: defaultdict[str, Latency] = defaultdict(Latency)  # by study
 
-    def record(self, study: str, asker: str, kind: Kind.ValueType, seconds: float, absent: list[str]) -> None:
+    def record(
+        self, study: str, asker: str, kind: Kind.ValueType, seconds: float, absent: dict[str, str]
+    ) -> None:
+        absent = absent if isinstance(absent, dict) else dict.fromkeys(absent, "no answer")
         now, name = time.time(), _KINDS[kind]
         self.recent.append(Routed(now, study, asker, name, seconds, absent))
         self.queries[study, asker, name] += 1
-        for site in absent:
-            self.absences[study, site] += 1
+        for site, reason in absent.items():
+            self.absences[study, site][reason] += 1
         latency = self.latency[study]
         latency.counts[bisect_left(LATENCY_BOUNDS, seconds)] += 1
         latency.seconds += seconds

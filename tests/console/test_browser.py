@@ -1,9 +1,14 @@
+from collections import Counter
+
 from playwright.sync_api import expect
 
 from kinhash.api.files import read_invite_file
+from kinhash.hosting import node
 from kinhash_protocol.invite import read_invite
+from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
 from tests.console.kit import link, study_file
-from tests.server.web.browser import assert_fits_a_phone
+from tests.kit import make_study
+from tests.server.web.browser import assert_fits_a_phone, double_click
 from tests.server.web.kit import PASSWORD, base_of
 
 
@@ -98,5 +103,82 @@ def test_updates_leave_focus_and_typing_alone(network, page):
 def test_pages_fit_a_phone_and_have_contrast(built, page):
     page.goto(link(built))
     for path in ("/", "/sites", "/studies/fitness", "/studies/fitness/close", "/traffic", "/audit"):
+        page.goto(base_of(page.url) + path)
+        assert_fits_a_phone(page)
+
+
+def test_a_double_click_on_any_form_does_it_once_and_says_so(network, page):
+    def twice(button, says):
+        double_click(page, button)
+        assert says in page.locator("main").inner_text()
+
+    def fill(**fields):
+        for name, text in fields.items():
+            page.locator(f"[name={name}]").fill(text)
+
+    def choose(sites):
+        page.get_by_label("Study file").set_input_files(
+            {"name": "study.toml", "mimeType": "text/plain", "buffer": study_file(sites)}
+        )
+
+    sent, url = [], link(network, enrol_first=True)
+    page.on("request", lambda request: request.method == "POST" and sent.append(request))
+    page.goto(url)
+    base = base_of(url)
+    fill(name="ada", password=PASSWORD, again=PASSWORD)
+    twice("Save and log in", "Get started")
+    page.goto(f"{base}/sites")
+    fill(site="north")
+    twice("Make invite", "Send this invite")
+    page.goto(f"{base}/studies")
+    choose(["north"])
+    twice("Add study", "is added")
+    page.goto(f"{base}/studies/fitness/amend")
+    choose(["north", "south"])
+    twice("Compare", "Changes from revision 1")
+    twice("Offer the amendment", "Revision 2 is offered")
+    network.operator.call("add_operator", name="grace", password=PASSWORD, by="tester")
+    for path, button, says in (
+        ("/studies/fitness/close", "Close fitness", "is closed"),
+        ("/sites/north/revoke", "Revoke north", "is revoked"),
+        ("/operators/grace/remove", "Remove grace", "is removed"),
+    ):
+        page.goto(base + path)
+        twice(button, says)
+    fill(name="eve")
+    twice("Make link", "Send this link")
+    twice("Cancel the link for eve", "is cancelled")
+    page.goto(f"{base}/password")
+    fill(current=PASSWORD, password=PASSWORD * 2, again=PASSWORD * 2)
+    twice("Change password", "is changed")
+    twice("Log out", "Log in to the console")
+    fill(name="ada", password=PASSWORD * 2)
+    twice("Log in", "Overview")
+    done = Counter(entry.action for entry in network.hub.store.audit() if entry.actor == "ada")
+    assert len(sent) > 13  # the number of forms, so second clicks did get through
+    assert done.pop("log in") == 3
+    assert list(done.values()) == [1] * 10
+
+
+def test_an_open_study_page_follows_an_amendment(network, page):
+    network.offer(make_study(["north"]))
+    page.clock.install()
+    page.goto(link(network))
+    page.goto(base_of(page.url) + "/studies/fitness")
+    network.offer(make_study(["north"], privacy={"min_group": 77}), "amend_study")
+    page.clock.run_for(2_000)
+    expect(page.locator(".facts")).to_contain_text("77 records")
+
+
+def test_the_longest_names_fit_a_phone(network, page):
+    site, other, study, person = (letter * 63 for letter in "WMQw")
+    node.join(network.home("joined"), network.invite(site), "tester")
+    network.invite(other)
+    network.offer(make_study([site], name=study, purpose="w" * 200))
+    network.offer(make_study([site, other, "X" * 63], name="waiting"))
+    network.hub.traffic.record(study, site, KIND_SIMILAR, 0.01, {other: "offline"})
+    page.goto(link(network, by=person))
+    studies = [f"/studies/{name}" for name in ("waiting", study, f"{study}/close", f"{study}/amend")]
+    for path in ("/", f"/sites?invite={other}", f"/sites/{site}/revoke", "/traffic", "/audit", *studies):
         page.goto(base_of(page.url) + path)
         assert_fits_a_phone(page)

@@ -51,7 +51,7 @@ def test_pages_read_an_index_once_and_follow_its_refresh_and_removal(network, vi
     sizes = network.hub.registry.state.serving("fitness").merged.sizes
     assert f"Buckets {len(sizes):,} " in words(visitor.get("/studies/fitness"))
 
-    visitor.submit("/sites/north/revoke")
+    visitor.confirm("/sites/north/revoke")
     assert "Studies ready 0 of 1" in words(visitor.get("/"))
     assert "Stopped" in words(visitor.get("/studies/fitness"), "#lead")
     assert "every site left" in network.operator.call("status")["studies"][0]["state"]
@@ -105,17 +105,16 @@ def test_a_study_from_its_file_to_its_close(network, visitor):
     drafts = [visitor.submit("/studies/fitness/amend", study_file(["north"], extra=paper)) for _ in range(2)]
     assert "index of south is deleted at once" in words(drafts[0])
     assert "Records 300" in study()
-    first, second = (soup(draft).select_one("[name=draft]")["value"] for draft in drafts)
-    assert "Amendment: revision 2" in words(visitor.submit("/studies/fitness/amendment", draft=first))
-    assert "out of date" in words(visitor.submit("/studies/fitness/amendment", draft=second))
+    assert "Amendment: revision 2" in words(visitor.press(drafts[0], "Offer"))  # from either of two tabs
+    assert "reached revision 2" in words(visitor.press(drafts[1], "Offer"))
     assert "south Left" in study("#serving")
 
     assert "It leaves fitness" in words(visitor.get("/sites/north/revoke"))
-    assert "Revoked" in words(visitor.submit("/sites/north/revoke"), "#site-north")
+    assert "Revoked" in words(visitor.confirm("/sites/north/revoke"), "#site-north")
     assert "revoked already" in words(visitor.submit("/sites/north/revoke"))
     assert "since north left" in study()
     assert "since north left" in words(visitor.get("/"), "#halted-fitness")
-    assert "Closed" in words(visitor.submit("/studies/fitness/close"), "#study-fitness")
+    assert "Closed" in words(visitor.confirm("/studies/fitness/close"), "#study-fitness")
     assert "is closed" in study()
     assert not network.hub.registry.state.builds
 
@@ -137,6 +136,9 @@ def test_the_audit_log_is_paged_and_checked(network, visitor, monkeypatch):
 
     digest = soup(first).select_one(".fingerprint code").text
     assert "holds the digest" in words(visitor.get("/audit", params={"noted": digest}))
+    slipped = "10"[digest[0] == "1"] + digest[1:]
+    for typed, advice in ((digest[:-1], "64 hex digits"), (slipped, "almost the digest of entry 120")):
+        assert advice in words(visitor.get("/audit", params={"noted": typed}), ".banner.warn")
     with network.hub.store.change() as change:
         change.remove(schema.audit, number=120)
     assert "cut short" in words(visitor.get("/audit", params={"noted": digest}))
@@ -184,11 +186,17 @@ def test_the_last_hour_is_counted_in_full_and_older_queries_are_not(monkeypatch)
     clock = SimpleNamespace(now=time.time() - 7_200, time=lambda: clock.now)
     monkeypatch.setattr(traffic, "time", clock)
     log = traffic.Traffic()
-    log.record("fitness", "north", KIND_SIMILAR, 4.0, [])
+    log.record("fitness", "north", KIND_SIMILAR, 4.0, {})
     clock.now += 7_200
     assert summary(log, log.last_hour())["median"] is None
     for number in range(12_000):
-        log.record("fitness", "north", KIND_SIMILAR, (1 + number % 100) / 1_000, ["south"] * (number < 5))
+        log.record(
+            "fitness",
+            "north",
+            KIND_SIMILAR,
+            (1 + number % 100) / 1_000,
+            {"south": "offline"} if number < 5 else {},
+        )
     assert summary(log, log.last_hour()) == {
         "queries": 12_000,
         "incomplete": 5,
@@ -196,3 +204,82 @@ def test_the_last_hour_is_counted_in_full_and_older_queries_are_not(monkeypatch)
         "median": 0.05,
         "slow": 0.095,
     }
+
+
+def test_a_site_that_leaves_shows_on_every_page_until_the_study_is_amended(network, visitor):
+    study = make_study(["north", "south", "west"], hashing={"scheme": "paper"})
+    network.build(study)
+    visitor.confirm("/sites/west/revoke")
+    for path in ("/", "/studies"):
+        row = words(visitor.get(path), "#study-fitness")
+        assert "Missing 1 site ready without west: amend the study 2 of 3 300" in row
+    for path in ("/", "/studies/fitness"):
+        assert "goes on without west, which left. Amend the study" in words(visitor.get(path))
+    network.offer(make_study(["north", "south"], hashing={"scheme": "paper"}), "amend_study")
+    assert "Amend the study" not in words(visitor.get("/"))
+    assert "ready without west; amendment waiting" in network.operator.call("status")["studies"][0]["state"]
+
+
+def test_a_preview_names_each_site_that_is_not_a_member(network, visitor):
+    node.join(network.home("north"), network.invite("north"), "tester")
+    network.invite("east")
+    visitor.submit("/studies", study_file(["north"]))
+    preview = visitor.submit("/studies/fitness/amend", study_file(["nroth", "east", "lake"]))
+    assert words(preview, "#absent ul") == (
+        "nroth was never invited. Did you mean north? east is invited, but has not joined yet. "
+        "lake was never invited."
+    )
+    assert "This drops north" in words(preview)
+
+
+def test_a_confirmation_does_nothing_once_its_subject_has_changed(network, visitor):
+    invite = network.invite("north")
+    visitor.submit("/studies", study_file(["north"]))
+    revoking, closing = visitor.get("/sites/north/revoke"), visitor.get("/studies/fitness/close")
+    node.join(network.home("north"), invite, "tester")
+    network.offer(make_study(["north"]), "amend_study")
+    assert "reached revision 2" in words(visitor.press(closing, "Close"))
+    again = visitor.press(revoking, "Revoke")
+    assert "nothing was revoked" in words(again) and "Its node is cut off" in words(again)
+    assert network.hub.registry.state.member("north") and network.hub.registry.state.proposed("fitness")
+    assert "its indexes are deleted" in words(visitor.press(again, "Revoke"))
+
+
+def test_a_second_invite_asks_before_it_ends_the_first(network, visitor):
+    visitor.submit("/sites", site="north", hours="24")
+    first = network.hub.registry.state.sites["north"]
+    asked = visitor.submit("/sites", site="north", hours="24")
+    assert "has an invite that still works" in words(asked)
+    assert network.hub.registry.state.sites["north"] == first
+    assert "earlier invite no longer works" in words(
+        visitor.press(asked, "Replace", site="north", hours="24")
+    )
+    assert network.hub.store.audit()[-1].detail.endswith("in place of an earlier one")
+
+
+def test_names_that_differ_only_in_case_are_refused_unless_stored_already(network, visitor):
+    network.invite("north")
+    visitor.submit("/studies", study_file(["north"]))
+    for reply in (
+        visitor.submit("/sites", site="North", hours="24"),
+        visitor.submit("/studies", study_file(["north"], "Fitness")),
+        visitor.submit("/studies", study_file(["NORTH"], "other")),
+    ):
+        assert "differs only in letter case" in words(reply)
+    network.invite("Suoth")
+    visitor.confirm("/sites/Suoth/revoke")
+    assert network.invite("suoth")
+
+    (row,) = network.hub.store.rows(schema.sites, name="north")
+    network.on_loop(
+        network.hub.registry.apply, lambda _, change: change.add(schema.sites, **row | {"name": "North"})
+    )
+    assert network.invite("North") and network.invite("north")
+
+
+def test_traffic_says_why_a_site_gave_no_answer(network, visitor):
+    for absent in ({"south": "offline"}, {"south": "offline"}, {"south": "too slow", "west": "too slow"}):
+        network.hub.traffic.record("fitness", "north", KIND_SIMILAR, 0.01, absent)
+    shown = words(visitor.get("/traffic"))
+    assert "Incomplete south, west: too slow" in shown
+    assert "south 0 3 offline (2), too slow (1)" in shown

@@ -1,7 +1,8 @@
 """Studies: adding, following a build, amending and closing."""
 
 import asyncio
-from typing import Any, NamedTuple
+from difflib import get_close_matches
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from starlette.datastructures import UploadFile
@@ -9,8 +10,10 @@ from starlette.responses import Response
 
 from coordinator.console import charts
 from coordinator.coordinator import Coordinator
+from coordinator.members import enrolment
 from coordinator.members.overview import definition
 from coordinator.storage.merged_tables import MergedTables
+from coordinator.storage.state import State
 from kinhash_protocol import limits
 from kinhash_protocol.differences import differences
 from kinhash_protocol.errors import KinhashError, NotFoundError, RefusedError, StudyError
@@ -20,13 +23,6 @@ from kinhash_server.web.visit import Visit
 
 pages = Pages("/studies")
 _plotted: WeakKeyDictionary[MergedTables, charts.Buckets | None] = WeakKeyDictionary()
-
-
-class Draft(NamedTuple):
-    """An amendment that waits for the operator to confirm it."""
-
-    study: Study
-    replaces: int  # the revision that it was compared with
 
 
 def study_rows(coordinator: Coordinator) -> list[dict[str, Any]]:
@@ -62,9 +58,7 @@ async def study_page(visit: Visit[Coordinator], name: str) -> Response:
         if merged not in _plotted:
             _plotted[merged] = await asyncio.to_thread(charts.bucket_charts, merged.sizes)
         buckets = _plotted[merged]
-    absent = (
-        [site for site in study.sites if not state.member(site)] if state.studies[name].awaits_sites else []
-    )
+    absent = _absent(state, study) if state.studies[name].awaits_sites else {}
     return visit.render("study", study=study, row=row, buckets=buckets, absent=absent)
 
 
@@ -85,49 +79,75 @@ async def compare(visit: Visit[Coordinator], name: str) -> Response:
     except KinhashError as error:
         return visit.refuse("amend", error, name=name)
     before = definition(entry)
-    serving = visit.backend.registry.state.serving(name)
+    state = visit.backend.registry.state
+    serving = state.serving(name)
+    dropped = [site for site in before.sites if site not in study.sites]
     return visit.render(
         "amendment",
         name=name,
-        draft=visit.session.keep(Draft(study, entry.revision)),
-        replaces=entry.revision,
+        draft=visit.session.keep(study),
+        seen=entry.revision,
         changes=await asyncio.to_thread(differences, before, study),
-        dropped=[site for site in (serving.uploads if serving else ()) if site not in study.sites],
+        dropped=dropped,
+        deleted=[site for site in (serving.uploads if serving else ()) if site not in study.sites],
+        absent=_absent(state, study),
     )
 
 
 @pages.post("/{name}/amendment")
 async def amend(visit: Visit[Coordinator], name: str) -> Response:
-    draft, entry = (
-        visit.session.kept.pop(visit.field("draft"), None),
-        visit.backend.registry.state.open_study(name),
-    )
-    if not isinstance(draft, Draft) or (draft.study.name, draft.replaces) != (name, entry.revision):
+    draft = visit.session.kept.get(visit.field("draft"))
+    if not isinstance(draft, Study) or draft.name != name:
         raise RefusedError("That comparison is out of date, so nothing was changed. Choose the file again.")
-    amended = await visit.backend.amend_study(draft.study, visit.by)
+    amended = await visit.backend.amend_study(draft, visit.by, visit.field("seen"))
     return visit.done(f"/studies/{name}", f"Revision {amended['revision']} is offered to the sites.")
 
 
 @pages.get("/{name}/close")
 async def confirm_close(visit: Visit[Coordinator], name: str) -> Response:
-    visit.backend.registry.state.open_study(name)
-    return visit.render("close", name=name)
+    return visit.render("close", name=name, seen=visit.backend.registry.state.open_study(name).revision)
 
 
 @pages.post("/{name}/close")
 async def close(visit: Visit[Coordinator], name: str) -> Response:
-    await visit.backend.close_study(name, visit.by)
+    await visit.backend.close_study(name, visit.by, visit.field("seen"))
     return visit.done("/studies", f"Study {name} is closed, and its indexes are deleted.")
 
 
 def _row(coordinator: Coordinator, name: str) -> dict[str, Any]:
     row = coordinator.study(name)
-    members = row["serving"]["members"] if row["serving"] else None
-    totals = {key: members and sum(part[key] or 0 for part in members) for key in ("records", "index_bytes")}
-    proposed = row["proposed"]["members"] if row["proposed"] else []
-    stuck = [part["site"] for part in proposed if part["stage"].startswith("stuck")]
-    left = [part["site"] for part in proposed if part["left"]]
-    return row | totals | {"ready": row["state"].startswith("ready"), "stuck": stuck, "left": left}
+    serving, proposed = row["serving"] or {}, row["proposed"] or {}
+    members, building = serving.get("members", []), proposed.get("members", [])
+    staying = [part for part in members if not part["left"]]
+    return row | {
+        "records": sum(part["records"] or 0 for part in staying) if staying else None,
+        "index_bytes": sum(part["index_bytes"] or 0 for part in staying) if staying else None,
+        "noisy": serving.get("noisy_counts", False),
+        "ready": row["state"].startswith("ready"),
+        "staying": len(staying),  # sites that the serving build still has
+        "lost": [part["site"] for part in members if part["left"]],
+        "outdated": bool(staying) and serving["outdated"],
+        "amending": bool(proposed) or coordinator.registry.state.studies[name].awaits_sites,
+        "stuck": [part["site"] for part in building if part["stage"].startswith("stuck")],
+        "left": [part["site"] for part in building if part["left"]],
+        "halted": proposed.get("outdated")
+        or any(part["left"] or part["stage"].startswith("stuck") for part in building),
+    }
+
+
+def _absent(state: State, study: Study) -> dict[str, str]:
+    """Why each of the study's sites that is not a member is not. A misspelt name shows here."""
+    others = {name.lower(): name for name in state.sites if state.member(name) and name not in study.sites}
+    found = {}
+    for site in (site for site in study.sites if not state.member(site)):
+        if site not in state.sites:
+            alike = get_close_matches(site.lower(), others, 1)
+            found[site] = "was never invited" + (f". Did you mean {others[alike[0]]}?" if alike else ".")
+        elif enrolment.has_invite(state, site):
+            found[site] = "is invited, but has not joined yet."
+        else:
+            found[site] = "needs a new invite."
+    return found
 
 
 async def _uploaded(visit: Visit[Coordinator]) -> Study:

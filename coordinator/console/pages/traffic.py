@@ -1,6 +1,6 @@
 """Routed queries: how many, how quick, and which sites did not answer."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -34,16 +34,16 @@ async def traffic_page(visit: Visit[Coordinator]) -> Response:
     traffic = visit.backend.traffic
     minutes = traffic.last_hour()
     asked: Counter[str] = Counter()
-    missed: Counter[str] = Counter()
+    missed: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for (_, site, _), count in traffic.queries.items():
         asked[site] += count
-    for (_, site), count in traffic.absences.items():
-        missed[site] += count
+    for (_, site), reasons in traffic.absences.items():
+        missed[site] += reasons
     return visit.render(
         "traffic",
         traffic=summary(traffic, minutes),
         queries=charts.queries_chart(minutes),
         latency=charts.latency_chart(minutes),
-        sites=[(site, asked[site], missed[site]) for site in sorted(asked | missed)],
+        sites=[(site, asked[site], missed[site]) for site in sorted({*asked, *missed})],
         latest=list(islice(reversed(traffic.recent), _LISTED)),
     )

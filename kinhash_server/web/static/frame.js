@@ -12,6 +12,7 @@ function morph(shown, fresh) {
     shown.nodeValue = fresh.nodeValue;
     return;
   }
+  if (shown.nodeName === "DETAILS") fresh.open = shown.open;
   for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
@@ -42,6 +43,8 @@ function morph(shown, fresh) {
   }
 }
 
+const versionOf = (page) => page.querySelector("[data-version]")?.dataset.version;
+
 function keepLive(regions, indicator) {
   const [label, button] = indicator.children;
   let paused = false;
@@ -58,6 +61,8 @@ function keepLive(regions, indicator) {
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (paused) return;
+    // A part that is too large to send each time carries a version, and the page reloads when that changes.
+    if (versionOf(page) !== versionOf(document)) return location.reload();
     for (const region of regions) morph(region, page.getElementById(region.id));
     show("live", "Live");
   }
