@@ -87,6 +87,23 @@ def cardio() -> tuple[Study, pd.DataFrame]:
     return _table("cardio", pd.read_csv(FOLDER / "cardio.csv.gz", sep=";"), columns)
 
 
+def stroke(roles: bool = True) -> tuple[Study, pd.DataFrame]:
+    """The trial's six largest countries, as sites. Without roles, treatments and outcomes have weight 0."""
+    table = pd.read_csv(FOLDER / "stroke.csv.gz")
+    table = table[table["country"].isin(["UK", "ITAL", "SWIT", "POLA", "NETH", "SWED"])].reset_index(drop=True)
+    treatment, outcome = ({"role": role} if roles else {"weight": 0} for role in ("treatment", "outcome"))
+    columns = {
+        name: category(*sorted(table[name].dropna().unique().tolist())) for name in table.loc[:, "age":"heparin"]
+    }
+    columns |= {"age": number(16, 110), "delay_hours": number(0, 48), "systolic": number(60, 300)}
+    columns |= {"conscious": ordinal("F", "D", "U")}
+    columns |= {name: columns[name] | treatment for name in ("aspirin", "heparin")}
+    columns |= {"dead_14d": BOOLEAN | outcome, "dead_6m": BOOLEAN | outcome}
+    columns["days_followed"] = number(0, 1500, **outcome, **({"event": "dead_6m"} if roles else {}))
+    study, tidy = _table("stroke", table, columns)
+    return study, tidy.assign(site=table["country"])
+
+
 def movielens() -> tuple[Study, pd.DataFrame]:
     return _items("movielens", "movielens-1m.csv.gz", ordinal(1, 2, 3, 4, 5))
 
@@ -124,11 +141,46 @@ def nhanes_skewed() -> tuple[Study, pd.DataFrame]:
     return _guessed("nhanes-skewed", _adults(names.split()))
 
 
-# Tables of other kinds, which have no target. They show how far the results for TABLES carry.
+def laboratory(count: int, seed: int = 0) -> tuple[Study, pd.DataFrame]:
+    """Generated: long-tailed values that follow three hidden traits, declared with no log scale."""
+    random = np.random.default_rng(seed)
+    age, male = random.uniform(18, 90, count), random.random(count) < 0.5
+    traits = random.normal(size=(count, 3)) + np.outer((age - 54) / 30, [1, 0.3, 0]) + np.outer(male, [0, 0.6, 0])
+    loadings = random.normal(size=(3, 10)) * (np.eye(3)[:, np.arange(10) % 3] + 0.3)
+    logs = 0.85 * traits @ (loadings / np.linalg.norm(loadings, axis=0)) + 0.45 * random.normal(size=(count, 10))
+    table = pd.DataFrame(20 * np.exp(logs * np.linspace(0.3, 0.9, 10))).add_prefix("test")
+    table["clearance"] = (140 - age) * 15 / table["test0"] * random.lognormal(0, 0.1, count)
+    table["ill"] = random.random(count) < 1 / (1 + np.exp(2 - np.maximum(logs[:, 1], 2 * logs[:, 2])))
+    columns = dict.fromkeys(table, number(0, 5_000)) | {"age": number(18, 90), "male": BOOLEAN, "ill": BOOLEAN}
+    return _table("laboratory", table.assign(age=age, male=male), columns)
+
+
+def visits(count: int, seed: int = 0) -> tuple[Study, pd.DataFrame]:
+    """Generated: long-tailed counts, of which half or more are exactly zero."""
+    random = np.random.default_rng(seed)
+    traits = random.normal(size=(count, 2))
+    needs = traits @ random.uniform(0, 0.8, (2, 10)) + 0.4 * random.normal(size=(count, 10))
+    counts = random.poisson(np.exp(needs + np.linspace(-1, 2, 10))) * (needs + random.normal(size=needs.shape) > 0)
+    table = pd.DataFrame(counts).add_prefix("visits").assign(age=np.clip(55 + 14 * traits[:, 0], 18, 100))
+    return _table("visits", table, dict.fromkeys(table, number(0, 1_000, whole=True)) | {"age": number(18, 100)})
+
+
+def nhanes_by_age() -> tuple[Study, pd.DataFrame]:
+    """Sites that differ: a children's hospital, one for the old, and two between."""
+    study, table = nhanes()
+    sites = pd.cut(table["Age"], [-1, 15, 40, 65, 100], labels=["children", "young", "middle", "old"])
+    return study, table.assign(site=sites.astype(str)).iloc[::2]
+
+
+# Tables of other kinds. They show how far the results for TABLES carry.
 OTHERS: dict[str, Callable[[], tuple[Study, pd.DataFrame]]] = {
     **{name: partial(bundled, name) for name in ("wine", "diabetes", "breast_cancer", "digits")},
     "nhanes_social": nhanes_social,
     "nhanes_skewed": nhanes_skewed,
+    "nhanes_by_age": nhanes_by_age,
+    "laboratory_small": partial(laboratory, 2_000, 1),
+    "laboratory": partial(laboratory, 20_000),
+    "visits": partial(visits, 8_000),
 }
 
 

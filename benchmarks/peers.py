@@ -1,4 +1,4 @@
-"""The scikit-learn tools that a user would pick with all the plaintext in one place.
+"""The tools that a user would pick with all the plaintext in one place.
 
 Each imputer takes features (NaN for gaps), works on standardised columns and answers in the original units.
 """
@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import sklearn
 from sklearn.cluster import KMeans
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
@@ -48,10 +49,35 @@ def miss_forest(features: np.ndarray, seed: int = 0) -> np.ndarray:
     return iterative(features, seed, estimator=forest, max_iter=3)
 
 
+def boosted_trees(features: np.ndarray, seed: int = 0) -> np.ndarray:
+    """One gradient-boosted model with its defaults for each feature. It takes the others' gaps as they are."""
+    filled, known = features.copy(), ~np.isnan(features)
+    for at, gaps in enumerate(~known.T):
+        if gaps.any():
+            # A feature that is missing whenever this one is, such as another level of it, could only mislead.
+            rest = features[:, known[gaps].any(axis=0) & known[~gaps].any(axis=0)]
+            model = HistGradientBoostingRegressor(random_state=seed).fit(rest[~gaps], features[~gaps, at])
+            filled[gaps, at] = model.predict(rest[gaps])
+    return filled
+
+
+def mice_forest(features: np.ndarray, seed: int = 0) -> np.ndarray:
+    """miceforest in three rounds. Mean matching is off, so that it gives best guesses and not draws."""
+    from miceforest import ImputationKernel  # only here: the tests use the other peers without it
+
+    table = pd.DataFrame(features).add_prefix("x")
+    with warnings.catch_warnings(action="ignore"):
+        kernel = ImputationKernel(table, mean_match_candidates=0, random_state=seed)
+        kernel.mice(3)
+        return kernel.complete_data().to_numpy()
+
+
 IMPUTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "KNNImputer": knn,
     "IterativeImputer": iterative,
     "missForest": miss_forest,
+    "miceforest": mice_forest,
+    "boosted trees": boosted_trees,
 }
 
 
