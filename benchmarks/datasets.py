@@ -90,10 +90,13 @@ def cardio() -> tuple[Study, pd.DataFrame]:
 def stroke(roles: bool = True) -> tuple[Study, pd.DataFrame]:
     """The trial's six largest countries, as sites. Without roles, treatments and outcomes have weight 0."""
     table = pd.read_csv(FOLDER / "stroke.csv.gz")
-    table = table[table["country"].isin(["UK", "ITAL", "SWIT", "POLA", "NETH", "SWED"])].reset_index(drop=True)
+    table = table[table["country"].isin(["UK", "ITAL", "SWIT", "POLA", "NETH", "SWED"])].reset_index(
+        drop=True
+    )
     treatment, outcome = ({"role": role} if roles else {"weight": 0} for role in ("treatment", "outcome"))
     columns = {
-        name: category(*sorted(table[name].dropna().unique().tolist())) for name in table.loc[:, "age":"heparin"]
+        name: category(*sorted(table[name].dropna().unique().tolist()))
+        for name in table.loc[:, "age":"heparin"]
     }
     columns |= {"age": number(16, 110), "delay_hours": number(0, 48), "systolic": number(60, 300)}
     columns |= {"conscious": ordinal("F", "D", "U")}
@@ -145,13 +148,21 @@ def laboratory(count: int, seed: int = 0) -> tuple[Study, pd.DataFrame]:
     """Generated: long-tailed values that follow three hidden traits, declared with no log scale."""
     random = np.random.default_rng(seed)
     age, male = random.uniform(18, 90, count), random.random(count) < 0.5
-    traits = random.normal(size=(count, 3)) + np.outer((age - 54) / 30, [1, 0.3, 0]) + np.outer(male, [0, 0.6, 0])
+    traits = (
+        random.normal(size=(count, 3)) + np.outer((age - 54) / 30, [1, 0.3, 0]) + np.outer(male, [0, 0.6, 0])
+    )
     loadings = random.normal(size=(3, 10)) * (np.eye(3)[:, np.arange(10) % 3] + 0.3)
-    logs = 0.85 * traits @ (loadings / np.linalg.norm(loadings, axis=0)) + 0.45 * random.normal(size=(count, 10))
+    logs = 0.85 * traits @ (loadings / np.linalg.norm(loadings, axis=0)) + 0.45 * random.normal(
+        size=(count, 10)
+    )
     table = pd.DataFrame(20 * np.exp(logs * np.linspace(0.3, 0.9, 10))).add_prefix("test")
     table["clearance"] = (140 - age) * 15 / table["test0"] * random.lognormal(0, 0.1, count)
     table["ill"] = random.random(count) < 1 / (1 + np.exp(2 - np.maximum(logs[:, 1], 2 * logs[:, 2])))
-    columns = dict.fromkeys(table, number(0, 5_000)) | {"age": number(18, 90), "male": BOOLEAN, "ill": BOOLEAN}
+    columns = dict.fromkeys(table, number(0, 5_000)) | {
+        "age": number(18, 90),
+        "male": BOOLEAN,
+        "ill": BOOLEAN,
+    }
     return _table("laboratory", table.assign(age=age, male=male), columns)
 
 
@@ -160,9 +171,13 @@ def visits(count: int, seed: int = 0) -> tuple[Study, pd.DataFrame]:
     random = np.random.default_rng(seed)
     traits = random.normal(size=(count, 2))
     needs = traits @ random.uniform(0, 0.8, (2, 10)) + 0.4 * random.normal(size=(count, 10))
-    counts = random.poisson(np.exp(needs + np.linspace(-1, 2, 10))) * (needs + random.normal(size=needs.shape) > 0)
+    counts = random.poisson(np.exp(needs + np.linspace(-1, 2, 10))) * (
+        needs + random.normal(size=needs.shape) > 0
+    )
     table = pd.DataFrame(counts).add_prefix("visits").assign(age=np.clip(55 + 14 * traits[:, 0], 18, 100))
-    return _table("visits", table, dict.fromkeys(table, number(0, 1_000, whole=True)) | {"age": number(18, 100)})
+    return _table(
+        "visits", table, dict.fromkeys(table, number(0, 1_000, whole=True)) | {"age": number(18, 100)}
+    )
 
 
 def nhanes_by_age() -> tuple[Study, pd.DataFrame]:

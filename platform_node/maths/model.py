@@ -55,7 +55,14 @@ class Model(Protocol):
         """The population's standard deviation of each feature."""
 
     @property
+    def coverage(self) -> Floats:
+        """Roughly what share of the records have a value of each feature."""
+
+    @property
     def cluster_cells(self) -> ClusterCells: ...
+
+    def features_at(self, places: Floats) -> Floats:
+        """Places by features: what the shared model expects of people at these places of the embedding."""
 
     def embed(self, cells: Cells) -> Floats:
         """Records by dimensions, in standard deviations. Columns of weight 0 have no effect on it."""

@@ -105,12 +105,21 @@ class ColumnModel:
     def deviations(self) -> Floats:
         return self.scale.deviations[: self.coordinates.layout.width]
 
+    @property
+    def coverage(self) -> Floats:
+        # The counts are those of a sample in a large study, so the fullest column stands for all records.
+        counts = self.scale.counts[: self.coordinates.layout.width]
+        return counts / max(float(counts.max()), 1)
+
     @cached_property
     def notes(self) -> list[str]:
         return notes_on(self.coordinates, self.scale, self.population, self.blur)
 
     def embed(self, cells: Cells) -> Floats:
         return self.embedding.of_cells(dense(cells))
+
+    def features_at(self, places: Floats) -> Floats:
+        return self.embedding.features_at(places)
 
     def calibrate(self, cells: Cells) -> Arrays:
         at, cells = self.coordinates, dense(cells)

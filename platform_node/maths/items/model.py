@@ -49,7 +49,9 @@ def fit(study: Study, cells: SparseCells, budget: Budget, key: bytes) -> Rounds[
     )
     influence = float(np.average(factors.influence, weights=counts))
     depth = census.active * census.cells / cells.width
-    return ItemModel(census.population, influence, depth, units, factors, projection, found)
+    # Clipping has shrunk the counts, so they only divide up the cells that the census found.
+    coverage = np.minimum(counts / counts.sum() * census.cells * census.active / census.population, 1)
+    return ItemModel(census.population, influence, depth, coverage, units, factors, projection, found)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class ItemModel:
     population: float
     influence: float  # the share of its weight that noise left a typical cell
     depth: float  # roughly how many records have an average item
+    coverage: Floats
     units: Units
     factors: Factors
     projection: Floats  # from a record's factors to its embedding
@@ -97,6 +100,9 @@ class ItemModel:
     def embed(self, cells: Cells) -> Floats:
         positions = self.factors.positions(self.units.standardise(cells))
         return np.clip(positions[:, 1:] @ self.projection, -_FURTHEST, _FURTHEST).astype(np.float32)
+
+    def features_at(self, places: Floats) -> Floats:
+        return _features_at(self.units, self.factors, self.projection, places)
 
     def calibrate(self, cells: Cells) -> Arrays:
         values = self.units.standardise(cells)
@@ -145,6 +151,7 @@ class ItemModel:
         return {
             **{name: np.array([number]) for name, number in numbers.items()},
             **self.factors.arrays(),
+            "coverage": self.coverage,
             "projection": self.projection,
             **self.cluster_cells.arrays(),
         }
@@ -154,9 +161,9 @@ class ItemModel:
         names = "population", "typical_influence", "depth", "centre", "spread"
         population, influence, depth, centre, spread = (float(arrays[name][0]) for name in names)
         units, found = Units(Layout(study), centre, spread), MeasuredCells.from_arrays(arrays)
-        return cls(
-            population, influence, depth, units, Factors.from_arrays(arrays), arrays["projection"], found
-        )
+        factors = Factors.from_arrays(arrays)
+        coverage = arrays.get("coverage", np.ones(len(factors.loadings)))  # version 0.1.0 stored none
+        return cls(population, influence, depth, coverage, units, factors, arrays["projection"], found)
 
     @cached_property
     def _description(self) -> tuple[Floats, Floats]:
@@ -185,12 +192,16 @@ def _projection(
     return projection * math.sqrt(factors.rank / scatter)
 
 
+def _features_at(units: Units, factors: Factors, projection: Floats, places: Floats) -> Floats:
+    expected = factors.loadings[:, 0] + np.linalg.solve(projection, places.T).T @ factors.loadings[:, 1:].T
+    return units.describe(expected, factors.variances)[0]
+
+
 def _profiles(
     units: Units, factors: Factors, projection: Floats, _members: Integers, sizes: Floats, centres: Floats
 ) -> Rounds[Profiles]:
     """What the model expects at each cell's centre. This asks for no sum."""
     yield from ()
-    expected = factors.loadings[:, 0] + np.linalg.solve(projection, centres.T).T @ factors.loadings[:, 1:].T
-    means = units.describe(expected, factors.variances)[0].astype(np.float32)
+    means = _features_at(units, factors, projection, centres).astype(np.float32)
     layout = units.layout
     return Profiles(means, sizes[:, None], layout.low, layout.high, layout.category)
