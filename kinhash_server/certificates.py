@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from kinhash_protocol import limits
-from kinhash_protocol.errors import StudyError
+from kinhash_protocol.errors import SetupError
 
 _CA_LIFE = timedelta(days=30 * 365)  # every node pins it, so replacing it means inviting everyone again
 _SERVER_LIFE = timedelta(days=90)
@@ -66,7 +66,7 @@ def new_server_certificate(ca_certificate: str, ca_key: str, host: str) -> tuple
 def chosen_authorities(file: Path | None, *, public: bool) -> str | None:
     """What --ca-file and --public-ca ask nodes to trust: PEM, "" for the public CAs, or None if neither."""
     if file and public:
-        raise StudyError("Give --ca-file or --public-ca, not both.")
+        raise SetupError("Give --ca-file or --public-ca, not both.")
     return read_authorities(file) if file else "" if public else None
 
 
@@ -75,10 +75,10 @@ def read_authorities(file: Path) -> str:
     try:
         found = x509.load_pem_x509_certificates(file.read_bytes())
     except ValueError:
-        raise StudyError(f"{file} holds no PEM certificate.") from None
+        raise SetupError(f"{file} holds no PEM certificate.") from None
     text = _text(found)
     if len(text) > limits.INVITE_BYTES - 1_024:
-        raise StudyError(f"{file} is too large for an invite. Keep only the CA that signs the coordinator.")
+        raise SetupError(f"{file} is too large for an invite. Keep only the CA that signs the coordinator.")
     return text
 
 
@@ -98,18 +98,18 @@ def read_pair(chain_file: Path, key_file: Path) -> tuple[str, str]:
         chain = x509.load_pem_x509_certificates(chain_file.read_bytes())
         key = serialization.load_pem_private_key(key_file.read_bytes(), None)
     except OSError as error:
-        raise StudyError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        raise SetupError(f"Cannot read {error.filename}: {error.strerror}.") from None
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise StudyError(
+        raise SetupError(
             f"{chain_file} and {key_file} must be a PEM certificate and its PEM key, with no passphrase."
         ) from None
     if key.public_key() != chain[0].public_key():
-        raise StudyError(f"{key_file} is not the key of the first certificate in {chain_file}.")
+        raise SetupError(f"{key_file} is not the key of the first certificate in {chain_file}.")
     if isinstance(key, rsa.RSAPrivateKey) or (
         isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP256R1)
     ):
         return _pem(chain, key)
-    raise StudyError(f"The key in {key_file} must be RSA or P-256. Ask for a certificate with such a key.")
+    raise SetupError(f"The key in {key_file} must be RSA or P-256. Ask for a certificate with such a key.")
 
 
 def _name(common: str) -> x509.Name:

@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 
 from kinhash_protocol.addresses import split_address
-from kinhash_protocol.errors import StudyError
+from kinhash_protocol.errors import SetupError
 from kinhash_server import certificates
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class ServerCertificate:
 
     def __init__(self, settings: dict[str, str], files: tuple[Path, Path] | None) -> None:
         if files and settings["trusted_ca"] == settings["ca_certificate"]:
-            raise StudyError(
+            raise SetupError(
                 "Nodes trust only the coordinator's own CA, so they would refuse --tls-cert. Leave it out, "
                 "or first run `kinhash coordinator move` with --ca-file or --public-ca."
             )
@@ -50,7 +50,7 @@ class ServerCertificate:
         try:
             self.chain, self._key = certificates.read_pair(*files)
             self._problem = ""
-        except StudyError as error:
+        except SetupError as error:
             if not self.chain:
                 raise
             if self._problem != str(error):

@@ -2,6 +2,8 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
 
+from kinhash_server.storage.audit import audit_table
+
 metadata = MetaData()
 
 # The address, and the certificates with their keys.
@@ -79,9 +81,4 @@ operators = Table(
     Column("invitation", Text, nullable=False, server_default=""),
 )
 
-audit = Table(
-    "audit",
-    metadata,
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    *(Column(name, Text, nullable=False) for name in ("at", "actor", "action", "study", "detail", "digest")),
-)
+audit = audit_table(metadata)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, Table, delete, insert, select, update
+from sqlalchemy import ColumnElement, Engine, Table, delete, insert, select, update
 
 from coordinator.storage import schema
 from coordinator.storage.merged_tables import MergedTables, read_runs
@@ -14,13 +14,11 @@ from kinhash_protocol import audit_chain
 from kinhash_protocol.manifest import Manifest
 from kinhash_protocol.v1.identity_pb2 import Member
 from kinhash_protocol.v1.study_pb2 import PHASE_ENDED, PHASE_SERVING, Approval
+from kinhash_server.storage import audit
 
 
-class Change:
+class Change(audit.Appender):
     """One transaction. Its audit entry is stored with it or not at all."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
 
     def add(self, table: Table, **values: Any) -> None:
         self.connection.execute(insert(table), values)
@@ -35,15 +33,6 @@ class Change:
         """Add a row, in place of any with the same key."""
         self.remove(table, **{column.name: values[column.name] for column in table.primary_key})
         self.add(table, **values)
-
-    def log(self, actor: str, action: str, study: str = "", detail: str = "") -> None:
-        last = self.connection.execute(
-            select(schema.audit).order_by(schema.audit.c.number.desc()).limit(1)
-        ).first()
-        entry = audit_chain.follow(
-            audit_chain.Entry(*last) if last else audit_chain.START, actor, action, study, detail
-        )
-        self.add(schema.audit, **entry._asdict())
 
 
 class Store:
@@ -68,10 +57,8 @@ class Store:
         return [Approval.FromString(row["approval"]) for row in rows if row["approval"]]
 
     def audit(self, after: int = 0, most: int | None = None) -> list[audit_chain.Entry]:
-        """Entries in order: the first `most` after entry number `after`."""
-        query = select(schema.audit).where(schema.audit.c.number > after).order_by("number").limit(most)
         with self.engine.connect() as connection:
-            return [audit_chain.Entry(*row) for row in connection.execute(query)]
+            return audit.entries(connection, after, most)
 
     def load(self, before: State) -> State:
         """The stored state. Manifests and merged tables that have not changed are taken from `before`."""

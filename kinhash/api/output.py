@@ -1,8 +1,6 @@
 """Writes a result table as a file that is safe to open in a spreadsheet."""
 
 import math
-import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kinhash_protocol.errors import KinhashError
+from kinhash_server.storage.files import written_whole
 from platform_node.records.spelling import FORMULA, FORMULA_SIGNS, PLAIN_NUMBER
 from platform_node.records.table import Values, is_text
 
@@ -40,21 +39,15 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     arrow = pa.Table.from_arrays([_values(column) for _, column in named], [str(name) for name, _ in named])
     suffix = path.suffix.lower()
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".kinhash-") as folder:
-            draft = Path(folder) / "table"
-            draft.touch(0o600)
-            with draft.open("wb") as file:
-                if suffix == ".parquet":
-                    import pyarrow.parquet as pq
+        with written_whole(path) as draft, draft.open("wb") as file:
+            if suffix == ".parquet":
+                import pyarrow.parquet as pq
 
-                    pq.write_table(arrow, file)
-                elif suffix == ".xlsx":
-                    _write_sheet(arrow, file, folder)
-                else:
-                    _write_text(arrow, file, "," if suffix == ".csv" else "\t")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+                pq.write_table(arrow, file)
+            elif suffix == ".xlsx":
+                _write_sheet(arrow, file, str(draft.parent))
+            else:
+                _write_text(arrow, file, "," if suffix == ".csv" else "\t")
     except OSError as error:
         raise KinhashError(f"{path} cannot be written: {error.strerror or error}.") from None
 

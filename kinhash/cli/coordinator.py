@@ -13,7 +13,7 @@ from kinhash.cli.health import MonitorOption, health_command
 from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyFile, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say
 from kinhash.hosting.homes import Home, user_name
-from kinhash_protocol.errors import StudyError
+from kinhash_protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 app = typer.Typer(help="Run the coordinator: enrol sites and offer studies.", no_args_is_help=True)
@@ -163,7 +163,8 @@ def invite(
     if not output:
         say(text)
     return note(
-        f"Send this privately to {site}. It works once, within {hours:g} hours: `kinhash node join INVITE`."
+        f"Send this privately to {site}. It works once, within {hours:g} hours: `kinhash node join INVITE`. "
+        "Any earlier invite for it no longer works."
     )
 
 
@@ -250,7 +251,7 @@ def _password() -> str:
 
 def _pair(option: str, certificate: Path | None, key: Path | None) -> tuple[Path, Path] | None:
     if bool(certificate) != bool(key):
-        raise StudyError(f"Give both --{option}-cert and --{option}-key.")
+        raise SetupError(f"Give both --{option}-cert and --{option}-key.")
     return (certificate, key) if certificate and key else None
 
 

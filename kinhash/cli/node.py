@@ -91,7 +91,7 @@ def serve(
     """Stay connected to the coordinator, build approved studies and answer queries, until stopped."""
     stop = lifetime.prepare(attached=attached)
     from kinhash.hosting import node
-    from kinhash.hosting.schedule import refresh_until
+    from kinhash.hosting.upkeep.schedule import refresh_until
     from kinhash_protocol.addresses import split_address
     from kinhash_server.certificates import chosen_authorities
 
@@ -101,7 +101,7 @@ def serve(
     settings = {"address": coordinator, "trusted_ca": trusted, "contact": contact, "proxy": proxy}
     place = Home.of("node", home)
     if invite_file and not node.has_joined(place):
-        from kinhash.hosting.checkup import first_invite
+        from kinhash.hosting.upkeep.doctor import first_invite
 
         node.join(place, first_invite(invite_file), user_name(), contact or "", proxy)
     with node.serving(

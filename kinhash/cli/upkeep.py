@@ -12,7 +12,7 @@ from kinhash.cli.node import ProxyOption
 from kinhash.cli.options import ByOption, HomeOption
 from kinhash.cli.printing import JsonOption, note, print_json, say, working
 from kinhash.hosting.homes import Home, user_name
-from kinhash_protocol.errors import NotFoundError, StudyError
+from kinhash_protocol.errors import NotFoundError, SetupError
 
 node_app = typer.Typer()
 coordinator_app = typer.Typer()
@@ -35,17 +35,17 @@ def doctor(
 ) -> None:
     """Check name, port, proxy, certificate, HTTP/2, login and data, and name the step that fails."""
     from kinhash.api.files import invite_text
-    from kinhash.hosting.checkup import Checkup
+    from kinhash.hosting.upkeep.doctor import Doctor
 
     first_start = os.environ.get("KINHASH_INVITE_FILE")  # as in a container
-    checkup = Checkup(Home.of("node", home), invite and invite_text(invite), proxy, coordinator, first_start)
+    checks = Doctor(Home.of("node", home), invite and invite_text(invite), proxy, coordinator, first_start)
     findings = []
-    for finding in checkup.findings():
+    for finding in checks.findings():
         findings.append(asdict(finding))
         if not as_json:
             say(f"{finding.step:<12} {finding.result:<8} {finding.detail}")
     failed = [finding["step"] for finding in findings if finding["result"] == "failed"]
-    rule = checkup.probe.firewall_rule()
+    rule = checks.probe.firewall_rule()
     if as_json:
         print_json({"ok": not failed, "failed": failed, "steps": findings, "firewall_rule": rule})
     else:
@@ -72,7 +72,7 @@ def restore_node(
     file: BackupFile, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Bring a stopped or lost node back from a backup. Privacy that it has spent stays spent."""
-    from kinhash.hosting.restoring_node import restore
+    from kinhash.hosting.backups.node import restore
 
     with working("Restoring"):
         done = restore(Home.of("node", home), file, by or user_name())
@@ -94,7 +94,7 @@ def restore_coordinator(
     file: BackupFile, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Bring a stopped or lost coordinator back from a backup, into SQLite or PostgreSQL."""
-    from kinhash.hosting.restoring_coordinator import restore
+    from kinhash.hosting.backups.coordinator import restore
 
     with working("Restoring"):
         done = restore(Home.of("coordinator", home), file, by or user_name(), database_url())
@@ -119,19 +119,20 @@ def move(
     """Give a stopped coordinator another address or CA. Its sites and studies stay."""
     from coordinator.storage import schema
     from coordinator.storage.store import Store
-    from kinhash.hosting import database
-    from kinhash.hosting.locking import locked
+    from kinhash.hosting.state import databases
+    from kinhash.hosting.state.locking import locked
     from kinhash_protocol.addresses import split_address
     from kinhash_server.certificates import chosen_authorities
+    from kinhash_server.storage import database
 
     given = {"address": address, "trusted_ca": chosen_authorities(ca_file, public=public_ca)}
     if not (changes := {name: value for name, value in given.items() if value is not None}):
-        raise StudyError("Say what changes: --address, --ca-file or --public-ca.")
+        raise SetupError("Say what changes: --address, --ca-file or --public-ca.")
     place = Home.of("coordinator", home)
     split_address(address := (_settings(place) | changes)["address"])
     with (
         locked(place, create=True),
-        database.opened(place, schema.metadata, database_url()) as engine,
+        databases.opened(place, database_url()) as engine,
         database.explained(engine),
         Store(engine).change() as change,
     ):
@@ -153,9 +154,10 @@ def ca(home: HomeOption = None) -> None:
 
 def _settings(home: Home) -> dict[str, str]:
     from coordinator.storage import schema
-    from kinhash.hosting import database
+    from kinhash.hosting.state import databases
+    from kinhash_server.storage import database
 
-    with database.looked_at(home, database_url(), older_too=True) as connection:
+    with databases.looked_at(home, database_url(), older_too=True) as connection:
         settings = database.settings_in(connection, schema.settings)
     if not settings:
         raise NotFoundError("This coordinator is not set up. Run `kinhash coordinator init` first.")
@@ -163,7 +165,7 @@ def _settings(home: Home) -> dict[str, str]:
 
 
 def _back_up(home: Home, file: Path, url: str | None, holds: str, as_json: bool) -> None:
-    from kinhash.hosting.backup import back_up
+    from kinhash.hosting.backups.making import back_up
 
     with working("Backing up"):
         done = back_up(home, file, url)

@@ -1,1 +1,1 @@
-"""Runs a node or a coordinator in a home: its lock, database, control port and event loop."""
+"""Runs a node or a coordinator in a home, and reaches the one that is running there."""

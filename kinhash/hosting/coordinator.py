@@ -11,13 +11,11 @@ from coordinator.commands import Commands, ServingCommands
 from coordinator.console.host import console_host
 from coordinator.console.operators import operators
 from coordinator.coordinator import Coordinator, initialise
-from coordinator.storage import schema
-from kinhash.hosting import background, database
-from kinhash.hosting.direct import Direct
+from kinhash.hosting import background
 from kinhash.hosting.homes import Home
-from kinhash.hosting.locking import locked
+from kinhash.hosting.state import databases
+from kinhash.hosting.state.locking import locked
 from kinhash_server.interface.calls import Calls
-from kinhash_server.interface.client import Caller
 from kinhash_server.interface.loopback import listening
 from kinhash_server.web.host import WebOptions
 
@@ -32,7 +30,7 @@ class Options:
 
 
 def init(home: Home, address: str, trusted_ca: str | None, by: str, database_url: str | None = None) -> None:
-    with locked(home, create=True), database.opened(home, schema.metadata, database_url) as engine:
+    with locked(home, create=True), databases.opened(home, database_url) as engine:
         initialise(engine, address, trusted_ca, by)
 
 
@@ -46,16 +44,16 @@ def serving(home: Home, options: Options) -> Iterator[Coordinator]:
 
 
 @contextmanager
-def for_one_command(home: Home, database_url: str | None) -> Iterator[Caller]:
+def for_one_command(home: Home, database_url: str | None) -> Iterator[Commands]:
     with _opened(home, database_url) as coordinator:
-        yield Direct(Commands(coordinator, operators(coordinator.registry)))
+        yield Commands(coordinator, operators(coordinator.registry))
 
 
 @contextmanager
 def _opened(home: Home, database_url: str | None) -> Iterator[Coordinator]:
     with (
         locked(home, create=bool(database_url)),
-        database.opened(home, schema.metadata, database_url) as engine,
+        databases.opened(home, database_url) as engine,
     ):
         yield Coordinator(engine)
 

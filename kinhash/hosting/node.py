@@ -4,18 +4,16 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 
-from kinhash.hosting import background, database
-from kinhash.hosting.direct import Direct
+from kinhash.hosting import background
 from kinhash.hosting.homes import Home
-from kinhash.hosting.locking import locked
+from kinhash.hosting.state import databases
+from kinhash.hosting.state.locking import locked
 from kinhash_server.interface.calls import Calls
-from kinhash_server.interface.client import Caller
 from kinhash_server.interface.loopback import listening
 from platform_node import metrics
 from platform_node.network import joining
 from platform_node.node import Node
 from platform_node.service import Service
-from platform_node.storage import schema
 from platform_node.storage.store import Store
 
 
@@ -46,14 +44,14 @@ def serving(
 
 
 @contextmanager
-def for_one_command(home: Home) -> Iterator[Caller]:
+def for_one_command(home: Home) -> Iterator[Service]:
     with locked(home), background.entered(_running(home, {}, None, single_command=True)) as node:
-        yield Direct(Service(node))
+        yield Service(node)
 
 
 @contextmanager
 def _store(home: Home) -> Iterator[Store]:
-    with database.opened(home, schema.metadata) as engine, closing(Store(engine)) as store:
+    with databases.opened(home) as engine, closing(Store(engine)) as store:
         yield store
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from kinhash_protocol.audit_chain import Entry, timestamp
 from kinhash_protocol.errors import KinhashError, RefusedError, StudyError
 from kinhash_protocol.study import fold
 from kinhash_server.interface.client import Caller
+from kinhash_server.storage.files import written_whole
 
 PAGE = 5_000
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
@@ -112,9 +112,8 @@ def verify(log: StoredLog | ExportedLog, noted: str | None, memory: Path | None 
             f"rewritten. If an older backup was restored on purpose, delete {memory} and verify again."
         )
     if memory:
-        with tempfile.TemporaryDirectory(dir=memory.parent, prefix=".kinhash-") as folder:
-            (draft := Path(folder) / "head").write_text(f"{head.digest}\n")
-            draft.replace(memory)
+        with written_whole(memory) as draft:
+            draft.write_text(f"{head.digest}\n")
     return head
 
 
@@ -165,9 +164,8 @@ def export(entries: Iterable[Entry], path: Path) -> int:
         _write_table(kept, path)
         return len(kept)
     written = 0
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".kinhash-") as folder:
-        draft, part = Path(folder) / "log", Path(folder) / f"page{path.suffix}"
-        draft.touch(0o600)
+    with written_whole(path) as draft:
+        part = draft.with_suffix(path.suffix)
         lines = path.suffix.lower() == ".jsonl"
         if not lines:
             _write_table([], part)
@@ -179,7 +177,6 @@ def export(entries: Iterable[Entry], path: Path) -> int:
                 else:
                     _append_rows(page, part, file)
                 written += len(page)
-        draft.replace(path)
     return written
 
 

@@ -36,7 +36,7 @@ async def listening(control_file: Path, calls: Calls) -> AsyncIterator[None]:
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with written_whole(control_file, durable=False) as draft:
+        with written_whole(control_file) as draft:
             draft.write_text(f"{listener.getsockname()[1]}\n{''.join(new_self_signed())}")
         config = uvicorn.Config(
             app,

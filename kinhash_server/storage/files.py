@@ -1,35 +1,35 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all, so that a crash or a power cut leaves the old one or the new."""
 
 import os
-import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 
 @contextmanager
-def written_whole(path: Path, *, mode: int = 0o600, durable: bool = True) -> Iterator[Path]:
-    """Gives an empty draft to write, which then takes the place of `path`. On an error, `path` is untouched.
+def written_whole(path: Path) -> Iterator[Path]:
+    """Gives an empty draft, for its owner's eyes only, which takes the place of `path` if all goes well.
 
-    A durable file also survives a power cut.
+    The draft's folder may hold scratch files. It lies beside `path`, so that the rename is atomic and no
+    copy lands in a shared temporary folder.
     """
-    draft = path.with_name(f".{secrets.token_hex(4)}.draft{path.suffix}")
-    try:
-        draft.touch(mode, exist_ok=False)
+    with tempfile.TemporaryDirectory(prefix=".kinhash-", dir=path.parent) as folder:
+        (draft := Path(folder) / "draft").touch(0o600)
         yield draft
-        if durable:
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    if durable:
-        sync_folder(path.parent)
+        put_in_place(draft, path)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)
+    sync_folder(path.parent)
 
 
 def sync_folder(folder: Path) -> None:
     """Make a new name in the folder survive a power cut. Windows has no way to ask for that."""
-    if os.name == "posix":
+    if os.name == "posix" and os.access(folder, os.R_OK):  # a drop folder may allow writing alone
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

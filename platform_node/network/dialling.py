@@ -10,7 +10,7 @@ import grpc
 
 from kinhash_protocol import limits
 from kinhash_protocol.addresses import is_loopback, split_address
-from kinhash_protocol.errors import KinhashError, RefusedError, StudyError, UnavailableError
+from kinhash_protocol.errors import KinhashError, RefusedError, SetupError, UnavailableError
 from kinhash_protocol.v1.identity_pb2 import Invite
 
 
@@ -26,7 +26,7 @@ class Proxy:
         scheme, marker, rest = text.partition("://")
         if marker and scheme.isalnum():
             if scheme.lower() != "http":
-                raise StudyError(
+                raise SetupError(
                     "The proxy's URL must start with http://. What passes through it is still encrypted."
                 )
             text = rest
@@ -36,8 +36,8 @@ class Proxy:
             address += ":80"
         try:
             split_address(address)
-        except StudyError:
-            raise StudyError("The proxy's URL must look like http://user:password@host:port.") from None
+        except SetupError:
+            raise SetupError("The proxy's URL must look like http://user:password@host:port.") from None
         secret = base64.b64encode(unquote_to_bytes(login if ":" in login else f"{login}:")).decode()
         return cls(address, {"Proxy-Authorization": f"Basic {secret}"} if login else {})
 

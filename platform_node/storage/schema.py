@@ -2,6 +2,8 @@
 
 from sqlalchemy import Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
 
+from kinhash_server.storage.audit import audit_table
+
 metadata = MetaData()
 
 # The site's name, the node's secret, and where the coordinator is.
@@ -62,9 +64,4 @@ answers = Table(
     Column("ids", Text),  # JSON, best match first; cleared when the references expire
 )
 
-audit = Table(
-    "audit",
-    metadata,
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    *(Column(name, Text, nullable=False) for name in ("at", "actor", "action", "study", "detail", "digest")),
-)
+audit = audit_table(metadata)

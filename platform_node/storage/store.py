@@ -11,6 +11,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError
 
 from kinhash_protocol import audit_chain
+from kinhash_server.storage import audit
 from platform_node.storage import schema
 
 
@@ -27,12 +28,12 @@ def failure_to_store(error: Exception) -> str | None:
     return None
 
 
-class Change:
+class Change(audit.Appender):
     """One transaction. Its audit entry is stored with it or not at all."""
 
-    def __init__(self, connection: Connection, last: audit_chain.Entry) -> None:
+    def __init__(self, connection: Connection, last: audit_chain.Entry | None) -> None:
+        super().__init__(connection, last, self.add)
         self.execute = connection.execute
-        self.last = last
         self._driver = connection.connection.dbapi_connection
 
     def add(self, table: Table, row: dict[str, Any]) -> None:
@@ -47,17 +48,12 @@ class Change:
     def update_build(self, fingerprint: bytes, **values: Any) -> None:
         self.execute(update(schema.builds).where(schema.builds.c.fingerprint == fingerprint).values(values))
 
-    def log(self, actor: str, action: str, study: str = "", detail: str = "") -> None:
-        self.last = audit_chain.follow(self.last, actor, action, study, detail)
-        self.add(schema.audit, self.last._asdict())
-
 
 class Store:
     def __init__(self, engine: Engine) -> None:
         self._connection = engine.connect()
         self._durable = True
-        newest = self.rows(select(schema.audit).order_by(schema.audit.c.number.desc()).limit(1))
-        self._last = audit_chain.Entry(**newest[0]) if newest else audit_chain.START
+        self._last: audit_chain.Entry | None = None  # kept, so that a query's entry needs no read
 
     def close(self) -> None:
         self._connection.close()
@@ -89,8 +85,8 @@ class Store:
         return self.rows(select(schema.builds).order_by(schema.builds.c.approved_at))
 
     def audit(self, after: int, most: int) -> list[audit_chain.Entry]:
-        query = select(schema.audit).where(schema.audit.c.number > after).order_by("number").limit(most)
-        return [audit_chain.Entry(**row) for row in self.rows(query)]
+        with self._connection.begin():
+            return audit.entries(self._connection, after, most)
 
     def _pragma(self, text: str) -> None:
         self._connection.connection.cursor().execute(f"PRAGMA {text}").close()  # not inside a transaction

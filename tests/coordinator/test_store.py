@@ -6,10 +6,11 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from coordinator.storage import schema
 from coordinator.storage.state import State
 from coordinator.storage.store import Store
-from kinhash.hosting import database, postgres
 from kinhash.hosting.homes import Home
+from kinhash.hosting.state import databases
 from kinhash_protocol import audit_chain, limits
 from kinhash_protocol.errors import RefusedError, UnavailableError
+from kinhash_server.storage import postgres
 from tests.kit import Network, eventually, make_study
 from tests.operations.postgres import new_database, outage
 
@@ -29,7 +30,7 @@ def postgres_url():
 
 
 def opened(folder, url):
-    return database.opened(Home(folder, "coordinator"), schema.metadata, url)
+    return databases.opened(Home(folder, "coordinator"), url)
 
 
 @pytest.fixture

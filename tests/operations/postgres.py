@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import make_url
 
-from kinhash.hosting.postgres import engine_for
+from kinhash_server.storage.postgres import engine_for
 
 SERVER = os.environ.get("KINHASH_TEST_POSTGRES")
 

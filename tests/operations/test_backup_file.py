@@ -12,10 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kinhash.api import exports
-from kinhash.hosting import backup, backup_file, restoring_node
+from kinhash.hosting.backups import making
+from kinhash.hosting.backups.making import back_up
+from kinhash.hosting.backups.node import restore
 from kinhash.hosting.homes import Home
 from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError
+from kinhash_server.storage import backup_file
 from tests.kit import Network, make_people, make_study
 from tests.operations.servers import command
 
@@ -29,14 +32,14 @@ def running(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def good(running):
-    backup.back_up(running.home("north"), file := running.folder / "good.backup")
+    back_up(running.home("north"), file := running.folder / "good.backup")
     return file
 
 
 @pytest.fixture
 def stopped(good, tmp_path):
     """A home with state to lose."""
-    restoring_node.restore(home := Home(tmp_path / "stopped", "node"), good, "tester")
+    restore(home := Home(tmp_path / "stopped", "node"), good, "tester")
     return home
 
 
@@ -80,13 +83,13 @@ def test_a_backup_is_private_says_what_it_holds_and_is_not_restored_under_a_runn
 def test_a_backup_overwrites_nothing_but_a_backup(running, tmp_path):
     (export := tmp_path / "export.csv").write_text("id,age\n")
     with pytest.raises(RefusedError, match="Choose another name"):
-        backup.back_up(running.home("north"), export)
+        back_up(running.home("north"), export)
     assert export.read_text() == "id,age\n"
     for place in (tmp_path, tmp_path / "absent" / "file"):
         with pytest.raises(NotFoundError, match="a folder that exists"):
-            backup.back_up(running.home("north"), place)
+            back_up(running.home("north"), place)
     with pytest.raises(NotFoundError, match="no node"):
-        backup.back_up(Home(tmp_path, "node"), tmp_path / "file")
+        back_up(Home(tmp_path, "node"), tmp_path / "file")
 
 
 def test_a_backup_that_fails_leaves_the_last_one(running, good, tmp_path, monkeypatch):
@@ -96,12 +99,12 @@ def test_a_backup_that_fails_leaves_the_last_one(running, good, tmp_path, monkey
     file = shutil.copy(good, tmp_path / "nightly")
     monkeypatch.setattr(zipfile.ZipFile, "write", full)
     with pytest.raises(OSError, match="No space"):
-        backup.back_up(running.home("north"), file)
+        back_up(running.home("north"), file)
     assert files_in(tmp_path) == {file: good.read_bytes()}
 
 
 @pytest.mark.parametrize(
-    ("module", "step", "count"), [(backup, "_copy_sqlite", 160), (backup_file, "write", 170)]
+    ("module", "step", "count"), [(making, "_copy_sqlite", 160), (backup_file, "write", 170)]
 )
 def test_a_refresh_during_a_backup_does_not_tear_it(running, tmp_path, monkeypatch, module, step, count):
     real = getattr(module, step)
@@ -113,8 +116,8 @@ def test_a_refresh_during_a_backup_does_not_tear_it(running, tmp_path, monkeypat
         return real(*arguments)
 
     monkeypatch.setattr(module, step, refresh_first)
-    backup.back_up(running.home("north"), file := tmp_path / "file")
-    restoring_node.restore(home := Home(tmp_path / "new", "node"), file, "tester")
+    back_up(running.home("north"), file := tmp_path / "file")
+    restore(home := Home(tmp_path / "new", "node"), file, "tester")
 
     def arrays(home):
         return {
@@ -144,7 +147,7 @@ def drop_arrays(contents):
 def test_wrong_contents_are_refused_and_the_home_is_untouched(good, stopped, tmp_path, change):
     before = files_in(stopped.path)
     with pytest.raises(RefusedError, match="damaged"):
-        restoring_node.restore(stopped, rewritten(good, tmp_path / "bad", change), "tester")
+        restore(stopped, rewritten(good, tmp_path / "bad", change), "tester")
     assert files_in(stopped.path) == before
 
 
@@ -157,14 +160,12 @@ def test_oversized_compressed_and_newer_backups_are_refused(good, stopped, tmp_p
 
     before = files_in(stopped.path)
     with pytest.raises(RefusedError, match="newer Kinhash"):
-        restoring_node.restore(stopped, rewritten(good, tmp_path / "newer", from_the_future), "tester")
+        restore(stopped, rewritten(good, tmp_path / "newer", from_the_future), "tester")
     with pytest.raises(RefusedError, match="not a Kinhash backup"):
-        restoring_node.restore(
-            stopped, rewritten(good, tmp_path / "zip", len, zipfile.ZIP_DEFLATED), "tester"
-        )
+        restore(stopped, rewritten(good, tmp_path / "zip", len, zipfile.ZIP_DEFLATED), "tester")
     monkeypatch.setattr(limits, "BACKUP_BYTES", good.stat().st_size - 1)
     with pytest.raises(RefusedError, match="larger than a backup may be"):
-        restoring_node.restore(stopped, good, "tester")
+        restore(stopped, good, "tester")
     assert files_in(stopped.path) == before
 
 

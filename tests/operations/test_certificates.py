@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from coordinator.network import service, tls
 from kinhash.hosting import coordinator, node
 from kinhash_protocol import limits
-from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
+from kinhash_protocol.errors import RefusedError, SetupError, UnavailableError
 from kinhash_server import certificates
 from platform_node.network import link
 from tests.kit import eventually, kinhash
@@ -85,7 +85,7 @@ def test_a_certificate_that_the_invite_does_not_vouch_for_is_refused(tmp_path, f
 
 def test_a_certificate_that_no_node_would_trust_is_not_served(tmp_path):
     files = Authority(tmp_path / "hospital").issue()
-    with pytest.raises(StudyError, match="trust only the coordinator's own CA"):
+    with pytest.raises(SetupError, match="trust only the coordinator's own CA"):
         NetworkAt(tmp_path, "127.0.0.1:0", tls_files=files)
 
 
@@ -137,7 +137,7 @@ def test_files_that_cannot_be_served_are_refused_with_the_cause(tmp_path):
         (chain, tmp_path / "absent"): "Cannot read",
         (both, both): "RSA or P-256",
     }.items():
-        with pytest.raises(StudyError, match=cause):
+        with pytest.raises(SetupError, match=cause):
             tls.ServerCertificate({"trusted_ca": "", "ca_certificate": "own"}, files)
 
 

@@ -2,6 +2,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -9,14 +10,14 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect
 
-from coordinator.storage import schema as coordinator_schema
-from kinhash.hosting import database, postgres
 from kinhash.hosting.homes import Home
-from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
-from platform_node.storage import schema as node_schema
+from kinhash.hosting.state import databases
+from kinhash_protocol.errors import RefusedError, SetupError, UnavailableError
+from kinhash_server.storage import database, postgres
+from kinhash_server.storage.migrating import VERSION
 from tests.operations.postgres import new_database
 
-SCHEMAS = {"node": node_schema, "coordinator": coordinator_schema}
+SCHEMAS = databases.SCHEMAS
 NEXT_STEP = """
 import os, signal
 import sqlalchemy as sa
@@ -34,16 +35,15 @@ def upgrade():
 """
 OPEN = """
 import sys
-from importlib import import_module
 from pathlib import Path
 from kinhash.hosting.homes import Home
-from kinhash.hosting import database
+from dataclasses import replace
+from kinhash.hosting.state import databases
 
 folder, side, url, steps = sys.argv[1:]
-database.STEPS[side] = Path(steps)
-schema = import_module("platform_node.storage.schema" if side == "node" else "coordinator.storage.schema")
+databases.SCHEMAS[side] = replace(databases.SCHEMAS[side], steps=Path(steps))
 for _ in range(2):
-    with database.opened(Home(Path(folder), side), schema.metadata, url):
+    with databases.opened(Home(Path(folder), side), url):
         print("alembic" in sys.modules)
 """
 
@@ -53,7 +53,7 @@ class Place:
         self.home, self.side, self.url, self.schema = Home(folder, side), side, url, SCHEMAS[side]
 
     def opened(self):
-        return database.opened(self.home, self.schema.metadata, self.url)
+        return databases.opened(self.home, self.url)
 
     def bare(self):
         return postgres.engine_for(self.url) if self.url else database.sqlite(self.home.database)
@@ -81,35 +81,37 @@ def place(request, tmp_path):
 @pytest.fixture
 def next_steps(place, tmp_path):
     """The steps of a later Kinhash."""
-    steps = shutil.copytree(database.STEPS[place.side], tmp_path / "steps")
-    (steps / "v9000_notes.py").write_text(NEXT_STEP.format(newest=database.versions(place.side)[-1]))
+    steps = shutil.copytree(SCHEMAS[place.side].steps, tmp_path / "steps")
+    (steps / "v9000_notes.py").write_text(NEXT_STEP.format(newest=SCHEMAS[place.side].versions[-1]))
     with place.opened() as engine, engine.begin() as connection:
-        connection.execute(place.schema.settings.insert(), {"name": "kept", "value": "old"})
+        connection.execute(
+            place.schema.metadata.tables["settings"].insert(), {"name": "kept", "value": "old"}
+        )
     return steps
 
 
 def test_the_steps_give_exactly_the_schema(place):
     engine = place.bare()
     with engine.begin() as connection:
-        database.run_steps(connection, place.side, None)
-        options = {"version_table": database.VERSION.name, "compare_server_default": True}
+        SCHEMAS[place.side].run_steps(connection, None)
+        options = {"version_table": VERSION.name, "compare_server_default": True}
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, place.schema.metadata) == []
         for table in place.schema.metadata.tables.values():  # Alembic does not compare keys
             key = inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
             assert key == [column.name for column in table.primary_key]
-        assert context.get_current_revision() == database.versions(place.side)[-1]
+        assert context.get_current_revision() == SCHEMAS[place.side].versions[-1]
     engine.dispose()
 
 
 @pytest.mark.parametrize("side", SCHEMAS)
 def test_file_names_give_the_revisions_in_order(side):
-    steps = ScriptDirectory(database.STEPS[side], version_locations=[database.STEPS[side]])
-    assert [step.revision for step in steps.walk_revisions()][::-1] == database.versions(side)
+    steps = ScriptDirectory(SCHEMAS[side].steps, version_locations=[SCHEMAS[side].steps])
+    assert [step.revision for step in steps.walk_revisions()][::-1] == SCHEMAS[side].versions
 
 
 def test_a_new_or_current_database_opens_without_alembic(tmp_path):
-    done = Place(tmp_path, "node", None).open_in_a_process(database.STEPS["node"])
+    done = Place(tmp_path, "node", None).open_in_a_process(SCHEMAS["node"].steps)
     assert done.stdout.split() == [b"False", b"False"], done.stderr
 
 
@@ -118,8 +120,8 @@ def test_a_killed_migration_changes_nothing_and_the_next_start_does_it(place, ne
     assert place.open_in_a_process(next_steps, {"DIE": "1"}).returncode == -signal.SIGKILL
     assert place.contents() == before
 
-    monkeypatch.setitem(database.STEPS, place.side, next_steps)
-    with pytest.raises(RefusedError, match="older Kinhash"), database.looked_at(place.home, place.url):
+    monkeypatch.setitem(SCHEMAS, place.side, replace(SCHEMAS[place.side], steps=next_steps))
+    with pytest.raises(RefusedError, match="older Kinhash"), databases.looked_at(place.home, place.url):
         pass
     with place.opened():
         changed = {"settings": [("kept", "migrated")], "notes": [], "schema_version": [("9000",)]}
@@ -128,7 +130,7 @@ def test_a_killed_migration_changes_nothing_and_the_next_start_does_it(place, ne
 
 def test_a_database_from_a_newer_kinhash_is_refused_and_untouched(place, next_steps, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setitem(database.STEPS, place.side, next_steps)
+        newer.setitem(SCHEMAS, place.side, replace(SCHEMAS[place.side], steps=next_steps))
         with place.opened():
             pass
 
@@ -154,9 +156,9 @@ def test_another_program_s_tables_are_left_alone(place):
 @pytest.mark.parametrize(
     ("url", "error"),
     [
-        ("mysql://me:hunter2@127.0.0.1/kinhash", StudyError),
-        ("hunter2", StudyError),
-        ("postgresql://me:x@hunter2@127.0.0.1/kinhash", StudyError),
+        ("mysql://me:hunter2@127.0.0.1/kinhash", SetupError),
+        ("hunter2", SetupError),
+        ("postgresql://me:x@hunter2@127.0.0.1/kinhash", SetupError),
         ("postgresql://me:hunter2@/kinhash?host={folder}", UnavailableError),
         ("postgresql://me@/kinhash?host={folder}&password=hunter2", UnavailableError),
     ],

@@ -6,7 +6,7 @@ import pytest
 
 from kinhash.hosting import node
 from kinhash_protocol import limits
-from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
+from kinhash_protocol.errors import RefusedError, SetupError, UnavailableError
 from platform_node.maths import private_sum
 from platform_node.network import dialling
 from platform_node.network.dialling import Proxy, Route
@@ -117,7 +117,7 @@ def test_which_proxy_is_used(monkeypatch):
     "url", ["https://a:hunter2@h:1", "socks5://a:hunter2@h", "http://a:hunter2", "hunter2@"]
 )
 def test_a_bad_proxy_url_is_refused_without_being_shown(url):
-    with pytest.raises(StudyError, match="http://") as caught:
+    with pytest.raises(SetupError, match="http://") as caught:
         Proxy.from_url(url)
     assert "hunter2" not in str(caught.value)
 

@@ -3,12 +3,14 @@ import shutil
 import pytest
 
 from coordinator.storage import schema
-from kinhash.hosting import coordinator, database, node
-from kinhash.hosting.backup import back_up
+from kinhash.hosting import coordinator, node
+from kinhash.hosting.backups.coordinator import restore
+from kinhash.hosting.backups.making import back_up
 from kinhash.hosting.homes import Home
-from kinhash.hosting.restoring_coordinator import restore
+from kinhash.hosting.state import databases
 from kinhash_protocol import audit_chain
 from kinhash_protocol.errors import RefusedError
+from kinhash_server.storage import database
 from tests.kit import Network, eventually, make_study
 from tests.operations.postgres import new_database
 from tests.operations.servers import command, free_port
@@ -25,7 +27,7 @@ def file(tmp_path):
 
 
 def tables(home, url=None):
-    with database.looked_at(home, url) as connection:
+    with databases.looked_at(home, url) as connection:
         return {
             name: list(database.rows(connection, table)) for name, table in schema.metadata.tables.items()
         }

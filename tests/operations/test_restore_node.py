@@ -4,11 +4,12 @@ import shutil
 import pytest
 
 from kinhash.api import exports
-from kinhash.hosting import backup_file, database
-from kinhash.hosting.backup import back_up
-from kinhash.hosting.restoring_node import restore
+from kinhash.hosting.backups.making import back_up
+from kinhash.hosting.backups.node import restore
+from kinhash.hosting.state import databases
 from kinhash_protocol import audit_chain
 from kinhash_protocol.errors import RefusedError
+from kinhash_server.storage import database, files
 from platform_node.storage import schema
 from platform_node.studies import sum_session
 from tests.kit import eventually, make_people, make_study
@@ -33,7 +34,7 @@ def bring_back(network, file, *, lose_home=False):
 
 
 def stored(network, table):
-    with database.looked_at(network.home("south")) as connection:
+    with databases.looked_at(network.home("south")) as connection:
         return list(database.rows(connection, table))
 
 
@@ -209,7 +210,7 @@ def test_a_change_to_an_array_that_still_loads_is_put_right(network, file):
 
 def test_a_restore_that_stops_halfway_changes_nothing_and_can_be_repeated(network, file, monkeypatch):
     network.build(QUICK)
-    home, place = network.home("south"), backup_file.put_in_place
+    home, place = network.home("south"), files.put_in_place
     back_up(home, file)
     network.stop("south")
     damage_arrays(network)
@@ -220,7 +221,7 @@ def test_a_restore_that_stops_halfway_changes_nothing_and_can_be_repeated(networ
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as disk, pytest.raises(OSError, match="No space"):
-        disk.setattr(backup_file, "put_in_place", full)
+        disk.setattr(files, "put_in_place", full)
         restore(home, file, "tester")
     assert [stored(network, table) for table in schema.metadata.sorted_tables] == before
     restore(home, file, "tester")

@@ -1,7 +1,6 @@
 """Backs a side up, whether or not it is running. It takes no lock and changes nothing in the home."""
 
 import sqlite3
-import tempfile
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,25 +9,29 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from coordinator.storage import schema as coordinator_schema
-from kinhash.hosting import backup_file, database
 from kinhash.hosting.homes import Home
+from kinhash.hosting.state import databases
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
+from kinhash_server.storage import backup_file, database
+from kinhash_server.storage.files import written_whole
 from platform_node.storage.schema import builds
 
 SHELVED = ("records_name", "model_name", "index_name")
 _PATIENCE_SECONDS = 600
 
 
+class _SwappedError(Exception):
+    """A refresh swapped the arrays during the backup."""
+
+
 def back_up(home: Home, file: Path, database_url: str | None = None) -> dict[str, Any]:
     _check_target(file, home.side)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
-        # Beside the target, so that the rename is atomic and no copy lands in a shared temporary folder.
-        with tempfile.TemporaryDirectory(prefix=f"{file.name}.draft-", dir=file.parent) as folder:
-            draft = Path(folder) / "backup"
-            if label := _try_once(home, database_url, draft):
-                backup_file.put_in_place(draft, file)
-                return {"file": str(file), "bytes": file.stat().st_size, "made_at": label.made_at}
+        with suppress(_SwappedError):
+            with written_whole(file) as draft:
+                label = _write(home, database_url, draft)
+            return {"file": str(file), "bytes": file.stat().st_size, "made_at": label.made_at}
     raise UnavailableError("The node's data kept changing during the backup. Try again between refreshes.")
 
 
@@ -48,11 +51,10 @@ def _check_target(file: Path, side: str) -> None:
         raise RefusedError(f"{file} exists and is not a {side}'s backup. Choose another name.")
 
 
-def _try_once(home: Home, url: str | None, draft: Path) -> backup_file.Label | None:
-    """None if a refresh swapped the arrays meanwhile."""
+def _write(home: Home, url: str | None, draft: Path) -> backup_file.Label:
     copy = draft.with_name(backup_file.DATABASE)
     contents = {backup_file.DATABASE: copy}
-    with database.looked_at(home, url, older_too=not url) as source:
+    with databases.looked_at(home, url, older_too=not url) as source:
         (_copy_postgres if url else _copy_sqlite)(source, copy)
         sets = shelved_sets(source) if home.side == "node" else []
     if database.is_damaged(copy):
@@ -60,8 +62,7 @@ def _try_once(home: Home, url: str | None, draft: Path) -> backup_file.Label | N
     if home.side == "node":
         arrays = {name: sorted((home.path / name).glob("*.npy")) for name in sets}
         # A set is deleted only after the database has stopped naming it, so these lists are whole.
-        if _has_moved_on(home, sets):
-            return None
+        _check_still_named(home, sets)
         if gone := [name for name, files in arrays.items() if not files]:
             raise RefusedError(f"{home.path / gone[0]} is missing. Restore the node from the last backup.")
         contents |= {f"{name}/{path.name}": path for name, files in arrays.items() for path in files}
@@ -70,14 +71,15 @@ def _try_once(home: Home, url: str | None, draft: Path) -> backup_file.Label | N
     try:
         return backup_file.write(draft, home.side, contents)
     except FileNotFoundError:
-        if sets and _has_moved_on(home, sets):
-            return None
+        if sets:
+            _check_still_named(home, sets)
         raise
 
 
-def _has_moved_on(home: Home, sets: list[str]) -> bool:
-    with database.looked_at(home, older_too=True) as connection:
-        return not set(sets) <= set(shelved_sets(connection))
+def _check_still_named(home: Home, sets: list[str]) -> None:
+    with databases.looked_at(home, older_too=True) as connection:
+        if not set(sets) <= set(shelved_sets(connection)):
+            raise _SwappedError
 
 
 def _copy_sqlite(source: Connection, copy: Path) -> None:
@@ -95,7 +97,7 @@ def _copy_postgres(source: Connection, copy: Path) -> None:
     engine = database.sqlite(copy)
     try:
         with database.explained(engine):
-            database.migrate(engine, "coordinator", coordinator_schema.metadata)
+            databases.SCHEMAS["coordinator"].migrate(engine)
             with engine.begin() as target:
                 for table in coordinator_schema.metadata.sorted_tables:
                     database.add_rows(target, table, database.rows(source, table))

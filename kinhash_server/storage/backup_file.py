@@ -3,7 +3,6 @@
 Nothing in it is compressed, so it never unpacks to more than its own size.
 """
 
-import os
 import re
 import shutil
 import zipfile
@@ -34,7 +33,6 @@ class Label(BaseModel):
 
 def write(file: Path, side: Literal["node", "coordinator"], contents: Mapping[str, Path]) -> Label:
     label = Label(side=side, made_at=timestamp(), files=list(contents))
-    file.touch(mode=0o600)
     with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
         archive.writestr(_LABEL, label.model_dump_json())
         for name, path in contents.items():
@@ -56,21 +54,6 @@ def unpack(file: Path, side: str, folder: Path) -> Label:
         for name in label.files:
             archive.extract(name, folder)
         return label
-
-
-def put_in_place(draft: Path, place: Path) -> None:
-    """After a power cut, `place` is whole: the old file or the new one."""
-    with draft.open("r+b") as file:
-        os.fsync(file.fileno())
-    draft.replace(place)
-    sync_folder(place.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
 
 
 def damaged(file: Path) -> RefusedError:

@@ -5,14 +5,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from kinhash.api.files import read_invite_file
-from kinhash.hosting import background, database
+from kinhash.hosting import background
 from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home, user_name
-from kinhash.hosting.locking import RunningError, locked
+from kinhash.hosting.state import databases
+from kinhash.hosting.state.locking import RunningError, locked
 from kinhash_protocol.addresses import split_address
 from kinhash_protocol.errors import NotFoundError, UnavailableError
 from kinhash_protocol.invite import read_invite
 from kinhash_protocol.signing import Identity
+from kinhash_server.storage import database
 from platform_node.network import doctor
 from platform_node.network.dialling import Route
 from platform_node.network.doctor_steps import Probe
@@ -30,7 +32,9 @@ def first_invite(file: Path) -> str:
         ) from None
 
 
-class Checkup:
+class Doctor:
+    """Checks each step from a home, or from an invite, to the coordinator, and then the approved exports."""
+
     def __init__(
         self,
         home: Home,
@@ -41,7 +45,7 @@ class Checkup:
     ) -> None:
         """`proxy`, `address` and `invite_file` are as for `node serve`."""
         self._home, settings, self._builds = home, {}, []
-        with suppress(NotFoundError), database.looked_at(home) as connection:
+        with suppress(NotFoundError), databases.looked_at(home) as connection:
             settings = database.settings_in(connection, schema.settings)
             self._builds = [row for row in database.rows(connection, schema.builds) if row["source"]]
         self._identity = None

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from sqlalchemy import Connection, Engine, NullPool, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
+from kinhash_protocol.errors import RefusedError, SetupError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def engine_for(given: str) -> Engine:
     except (ArgumentError, ValueError):
         url = None
     if not url or url.get_backend_name() not in ("postgresql", "postgres") or "@" in (url.host or ""):
-        raise StudyError(
+        raise SetupError(
             "The database URL must look like postgresql://user:password@host/name. "
             "Write an @ in the password as %40."
         )
@@ -40,7 +40,7 @@ def engine_for(given: str) -> Engine:
     try:
         return create_engine(url, pool_pre_ping=True, hide_parameters=True)
     except ImportError:
-        raise StudyError("PostgreSQL needs a driver. Install Kinhash with its `postgres` extra.") from None
+        raise SetupError("PostgreSQL needs a driver. Install Kinhash with its `postgres` extra.") from None
 
 
 @contextmanager

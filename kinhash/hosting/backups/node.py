@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kinhash.hosting import backup_file, database
-from kinhash.hosting.backup import SHELVED, shelved_sets
+from kinhash.hosting.backups.making import SHELVED, shelved_sets
+from kinhash.hosting.backups.restoring import Restoring, Row, restoring
 from kinhash.hosting.homes import Home
-from kinhash.hosting.restoring import Restoring, Row, restoring
 from kinhash_protocol.errors import RefusedError
 from kinhash_protocol.manifest import Manifest, show_fingerprint
+from kinhash_server.storage import backup_file, database, files
 from platform_node.maths import models
 from platform_node.maths.cells import Records
 from platform_node.storage import schema
@@ -29,7 +29,7 @@ _RECORDS = ("source", "mapping", "data_at", *SHELVED)
 
 def restore(home: Home, file: Path, by: str) -> dict[str, Any]:
     shelf = ArrayStore(home.path / "builds")
-    with restoring(home, file, schema.metadata) as job:
+    with restoring(home, file) as job:
         theirs, ours = (database.settings_in(side, schema.settings) for side in (job.backup, job.present))
         if "site" not in theirs:
             raise RefusedError(f"{file} is from before the node joined, so there is nothing to restore.")
@@ -55,7 +55,7 @@ def restore(home: Home, file: Path, by: str) -> dict[str, Any]:
                 _lose(job, row)
                 summary["lost"].append(row["study"])
         if (policy := job.folder / backup_file.POLICY).exists() and not (home.path / policy.name).exists():
-            backup_file.put_in_place(policy, home.path / policy.name)
+            files.put_in_place(policy, home.path / policy.name)
         live = [row for row in job.rows(schema.builds) if row["standing"] in LIVE]
         job.present.commit()
         shelf.sweep({row["fingerprint"]: [row[name] for name in SHELVED] for row in live})
@@ -84,9 +84,9 @@ def _shelve(unpacked: Path, home: Path, row: Mapping[Any, Any]) -> None:
         if (unpacked / build / name).is_dir():
             (home / build / name).mkdir(mode=0o700, parents=True, exist_ok=True)
             for array in list((unpacked / build / name).iterdir()):
-                backup_file.put_in_place(array, home / build / name / array.name)
+                files.put_in_place(array, home / build / name / array.name)
             for folder in (build, build.parent):
-                backup_file.sync_folder(home / folder)
+                files.sync_folder(home / folder)
 
 
 def _roll_back(job: Restoring, home: Home, row: Row) -> bool:

@@ -18,12 +18,14 @@ from typing import Any
 from sqlalchemy import Connection, MetaData, Table
 from sqlalchemy.exc import DBAPIError
 
-from kinhash.hosting import backup_file, database
 from kinhash.hosting.homes import Home
-from kinhash.hosting.locking import locked
+from kinhash.hosting.state import databases
+from kinhash.hosting.state.locking import locked
 from kinhash_protocol import audit_chain
 from kinhash_protocol.audit_chain import Entry
 from kinhash_protocol.errors import RefusedError
+from kinhash_server.storage import audit, backup_file, database
+from kinhash_server.storage.migrating import Schema
 
 Row = dict[str, Any]
 
@@ -42,9 +44,9 @@ class Restoring:
 
     def is_up_to_date(self) -> bool:
         """True if the home's log goes as far as the backup's, and False if it stops short of it."""
-        if self._holds(self.present, self._last(self.backup)):
+        if self._holds(self.present, audit.newest(self.backup)):
             return True
-        if self._holds(self.backup, self._last(self.present)):
+        if self._holds(self.backup, audit.newest(self.present)):
             return False
         raise RefusedError(
             "The backup and the state that is here each hold events that the other lacks, so nothing was "
@@ -62,24 +64,16 @@ class Restoring:
         return {"made_at": self.made_at, "kept": kept, "set_aside": self.set_aside and str(self.set_aside)}
 
     def log(self, actor: str, action: str, study: str, detail: str) -> None:
-        entry = audit_chain.follow(self._last(self.present), actor, action, study, detail)
-        self.present.execute(self._audit.insert(), entry._asdict())
-
-    @property
-    def _audit(self) -> Table:
-        return self.metadata.tables["audit"]
-
-    def _last(self, side: Connection) -> Entry:
-        found = side.execute(self._audit.select().order_by(self._audit.c.number.desc()).limit(1)).first()
-        return Entry(*found) if found else audit_chain.START
+        audit.Appender(self.present).log(actor, action, study, detail)
 
     def _holds(self, side: Connection, entry: Entry) -> bool:
-        query = self._audit.select().filter_by(number=entry.number, digest=entry.digest)
+        query = audit.TABLE.select().filter_by(number=entry.number, digest=entry.digest)
         return entry == audit_chain.START or bool(side.scalar(query))
 
 
 @contextmanager
-def restoring(home: Home, file: Path, metadata: MetaData, url: str | None = None) -> Iterator[Restoring]:
+def restoring(home: Home, file: Path, url: str | None = None) -> Iterator[Restoring]:
+    schema = databases.SCHEMAS[home.side]
     backup_file.read_label(file, home.side)  # a wrong file leaves no new folder behind
     with locked(home, create=True), ExitStack() as stack:
         # If this process is killed, a node's next start sweeps the folder away as an unknown build's.
@@ -88,15 +82,15 @@ def restoring(home: Home, file: Path, metadata: MetaData, url: str | None = None
         folder.mkdir(mode=0o700, parents=True)
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         label = backup_file.unpack(file, home.side, folder)
-        backup = stack.enter_context(_checked(file, folder / backup_file.DATABASE, home.side, metadata))
+        backup = stack.enter_context(_checked(file, folder / backup_file.DATABASE, schema))
         set_aside = None if url else _set_aside_if_damaged(home)
-        engine = stack.enter_context(database.opened(home, metadata, url))
+        engine = stack.enter_context(databases.opened(home, url))
         with database.explained(engine), engine.begin() as present:
-            yield Restoring(backup, present, folder, label.made_at, set_aside, metadata)
+            yield Restoring(backup, present, folder, label.made_at, set_aside, schema.metadata)
 
 
 @contextmanager
-def _checked(file: Path, copy: Path, side: str, metadata: MetaData) -> Iterator[Connection]:
+def _checked(file: Path, copy: Path, schema: Schema) -> Iterator[Connection]:
     """The backup's database, brought up to this version."""
     if not copy.stat().st_size or database.is_damaged(copy):
         raise backup_file.damaged(file)
@@ -104,9 +98,9 @@ def _checked(file: Path, copy: Path, side: str, metadata: MetaData) -> Iterator[
     with ExitStack() as stack:
         stack.callback(engine.dispose)
         try:
-            database.migrate(engine, side, metadata)
+            schema.migrate(engine)
             connection = stack.enter_context(engine.connect())
-            for table in metadata.sorted_tables:
+            for table in schema.metadata.sorted_tables:
                 connection.execute(table.select().limit(1)).all()
         except DBAPIError:
             raise backup_file.damaged(file) from None

@@ -1,0 +1,1 @@
+"""Makes a backup of either side, and restores a node or a coordinator from one."""

@@ -1,0 +1,1 @@
+"""Keeps a node going: the doctor, and scheduled refreshes."""
