@@ -1,8 +1,9 @@
-"""Reading and checking a large export, against `pandas.read_csv`, which checks nothing.
+"""Reading and checking a large export, against pandas, which checks nothing.
 
 python -m benchmarks.reading [ROWS]
 """
 
+import csv
 import sys
 import tempfile
 import time
@@ -45,6 +46,15 @@ def made_up(rows: int, kinds: tuple[str, ...], width: int = COLUMNS) -> tuple[St
     return study, pd.DataFrame(table)
 
 
+def write_workbook(table: pd.DataFrame, path: Path) -> None:
+    """With the cell formats that change a value's meaning: ids padded with zeros, and percentages."""
+    table = table.assign(id=range(len(table)), c1=table["c1"] / 100)
+    with pd.ExcelWriter(path, engine="xlsxwriter") as writer:
+        table.to_excel(writer, sheet_name="Data", index=False)
+        for columns, form in (("A:A", "0000000"), ("C:C", "0%")):
+            writer.sheets["Data"].set_column(columns, None, writer.book.add_format({"num_format": form}))
+
+
 def timed(*jobs: Callable[[], object]) -> np.ndarray:
     """For each job, the best of five turns: seconds of CPU time over all threads, and of wall time."""
     runs = []
@@ -56,7 +66,8 @@ def timed(*jobs: Callable[[], object]) -> np.ndarray:
 
 
 def compare(name: str, study: Study, path: Path, **dialect: str) -> None:
-    ours, theirs = timed(lambda: read_records(study, path), lambda: pd.read_csv(path, **dialect))
+    peer = pd.read_excel if path.suffix == ".xlsx" else pd.read_csv
+    ours, theirs = timed(lambda: read_records(study, path), lambda: peer(path, **dialect))
     cells = [
         f"{ours[clock]:.2f} / {theirs[clock]:.2f} = {ours[clock] / theirs[clock]:.2f}" for clock in (0, 1)
     ]
@@ -76,6 +87,11 @@ def main(rows: int) -> None:
             compare(f"{name}, NA for gaps", study, path)
             path.write_bytes(clean.replace(b",", b";").replace(b".", b","))
             compare(f"{name}, decimal commas", study, path, sep=";", decimal=",")
+            table.to_csv(path, index=False, quoting=csv.QUOTE_ALL)
+            compare(f"{name}, fully quoted", study, path)
+        study, table = made_up(rows // 10, KINDS["mixed"])
+        write_workbook(table, workbook := path.with_suffix(".xlsx"))
+        compare(f"mixed, .xlsx of {len(table):,}", study, workbook, engine="calamine")
         study, table = made_up(rows // 20, KINDS["mixed"], 500)
         write_table(table, path)
         compare(f"mixed, {len(table):,} x 500", study, path)

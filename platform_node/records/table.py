@@ -42,6 +42,10 @@ class Request:
     def keys(self) -> frozenset[str]:
         return frozenset(map(heading_key, (self.id, *self.headings)))
 
+    @property
+    def drafting(self) -> bool:
+        return self.everything and self.study is None
+
     def wants(self, heading: object) -> bool:
         return self.everything or heading_key(heading) in self.keys
 
@@ -117,6 +121,23 @@ def check_size(rows: int, columns: int, width: int = 0) -> None:
         raise DataError(f"it has more columns than the limit of {limits.FILE_COLUMNS:,}. Export fewer.")
     if rows * columns > limits.CELLS:
         raise DataError(f"it has more cells than the limit of {limits.CELLS:,}. Export fewer rows.")
+
+
+def too_long(row: int) -> DataError:
+    return DataError(
+        f"a row is longer than the limit of {limits.ROW_BYTES:,} bytes (row {row}). Leave out its long texts."
+    )
+
+
+def check_rows(table: Table) -> None:
+    """Refuse a row whose texts, in the columns that were read, are past the limit."""
+    columns = [column for column in table.fields if is_text(column.values)]
+    if sum(column.values.nbytes for column in columns) > limits.ROW_BYTES:
+        sizes = np.zeros(len(columns[0].rows))
+        for column in columns:
+            sizes += np.nan_to_num(to_floats(pc.binary_length(column.values)), copy=False)
+        if sizes.max() > limits.ROW_BYTES:
+            raise too_long(columns[0].rows[sizes.argmax()])
 
 
 def is_text(values: Values) -> bool:

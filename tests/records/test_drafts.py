@@ -14,7 +14,8 @@ from kinhash_protocol.errors import DataError, KinhashError
 from platform_node.records.drafting.exports import draft_study
 from platform_node.records.reading import check_records
 from tests.kit import SPORT, make_people, needs_public_data
-from tests.records import test_coded as coded
+from tests.records import test_fhir as coded
+from tests.records import test_omop
 from tests.records.kit import quick, said
 from tests.records.test_surveys import DICTIONARY, EVENTS
 
@@ -174,7 +175,7 @@ def test_a_test_that_few_patients_have_had_is_not_named(desk):
 
 def test_omop_columns_are_labelled_with_their_concepts(desk):
     desk.save("concept_id,concept_name\n3025315,Body weight\n", "omop/CONCEPT.csv")
-    study = draft_study(coded.omop(desk), "person_id").study()
+    study = draft_study(test_omop.omop(desk), "person_id").study()
     assert (study.columns["3025315"].label, study.columns["3025315"].unit) == ("Body weight", "kg")
 
 

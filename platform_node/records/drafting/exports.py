@@ -18,7 +18,7 @@ from platform_node.records.drafting.personal import refuse_personal
 from platform_node.records.ids import id_texts
 from platform_node.records.mapping import ColumnMap, SiteMap, load_mapping
 from platform_node.records.notation import notation_of
-from platform_node.records.sources import fhir
+from platform_node.records.sources.fhir import elements as fhir
 from platform_node.records.sources.opening import describe, explained, find_mapping, is_url, open_table
 from platform_node.records.sources.redcap import DICTIONARY_IDS, dictionary_entries, event_columns
 from platform_node.records.sources.unpacking import suffix_of

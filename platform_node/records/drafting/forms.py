@@ -7,7 +7,7 @@ from typing import Any
 from platform_node.records.drafting.draft import Draft, LeftOutError, Proposal, printable
 from platform_node.records.drafting.personal import refuse_personal
 from platform_node.records.drafting.scales import in_order, levels_proposal
-from platform_node.records.sources.fhir import Json, nested_items, value_of
+from platform_node.records.sources.fhir.elements import Json, nested_items, value_of
 from platform_node.records.sources.redcap import Entry, without_markup
 from platform_node.records.spelling import Key, Notation, key_of, number_in, text_key
 

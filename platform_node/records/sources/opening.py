@@ -15,7 +15,7 @@ from kinhash_protocol.errors import DataError
 from platform_node.records.mapping import SiteMap, mapping_beside
 from platform_node.records.sources.redcap import DICTIONARY_IDS, dictionary_entries, labelled
 from platform_node.records.sources.unpacking import check_unpacked, damaged, suffix_of
-from platform_node.records.table import Request, Table
+from platform_node.records.table import Request, Table, check_rows
 
 FHIR_SUFFIXES = (".ndjson", ".jsonl", ".json")
 
@@ -60,6 +60,8 @@ def explained(data: object) -> Iterator[None]:
 def open_table(data: object, request: Request) -> Table:
     with explained(data):
         table = _read(data, request)
+        if not table.delimiter:  # in a text file, whole lines have been measured
+            check_rows(table)
         _refuse_unused_settings(table, request.mapping)
     if path := request.mapping.dictionary:
         whole = Request(DICTIONARY_IDS[0], DICTIONARY_IDS, SiteMap(), everything=True)
@@ -89,12 +91,13 @@ def _read(data: object, request: Request) -> Table:
     if not path.is_dir():
         return _read_file(path, request)
     files = sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
-    if any(file.name.lower().startswith("person.") for file in files):
+    tables = [file for file in files if suffix_of(file) not in (*FHIR_SUFFIXES, ".toml")]
+    if any(file.name.lower().startswith("person.") for file in tables):
         from platform_node.records.sources.omop import read_omop
 
-        return read_omop(files, request, open_table)
+        return read_omop(tables, request, open_table)
     if resources := [file for file in files if suffix_of(file) in FHIR_SUFFIXES]:
-        from platform_node.records.sources.fhir import read_fhir
+        from platform_node.records.sources.fhir.export import read_fhir
 
         return read_fhir(resources, request)
     raise DataError(
@@ -129,7 +132,7 @@ def _read_file(path: Path, request: Request) -> Table:
 
         return read_statistics(path, kind or "dta", request)
     if suffix_of(path) in FHIR_SUFFIXES:
-        from platform_node.records.sources.fhir import read_fhir
+        from platform_node.records.sources.fhir.export import read_fhir
 
         return read_fhir([path], request)
     from platform_node.records.sources.delimited import read_delimited

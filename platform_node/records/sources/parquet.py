@@ -1,6 +1,8 @@
 """Parquet. Its sizes are checked from the footer, before anything is unpacked."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +11,33 @@ import pyarrow.parquet as pq
 
 from platform_node.records.sources.header import without_blank_rows
 from platform_node.records.sources.unpacking import check_unpacked
-from platform_node.records.table import Field, Request, Table, Values, check_size, simplified
+from platform_node.records.spelling import heading_key
+from platform_node.records.table import (
+    Field,
+    Request,
+    Table,
+    Values,
+    check_size,
+    from_numpy,
+    is_text,
+    simplified,
+)
+
+_UNNAMED = "__index_level_0__"
 
 
 def read_parquet(path: Path, request: Request) -> Table:
     packed, footer = path.stat().st_size, pq.read_metadata(path)
-    schema = footer.schema.to_arrow_schema()
+    schema = pq.read_schema(path)
     # Lists and structures are never a column of a study, and the footer does not bound their size.
     headings = [column.name for column in schema if not pa.types.is_nested(column.type)]
-    wanted = list(dict.fromkeys(filter(request.wants, headings)))
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    names = {heading: heading for heading in headings}
+    # As in a DataFrame, an index of text with no name is there to name the rows.
+    named = heading_key(request.id) in map(heading_key, headings)
+    if indexes == [_UNNAMED] and _UNNAMED in names and not named and is_text(schema.field(_UNNAMED)):
+        names[_UNNAMED] = request.id
+    wanted = [heading for heading, name in names.items() if request.wants(name)]
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     count = sum(group.num_rows for group in groups)
     check_size(count, len(wanted), len(schema))
@@ -29,12 +49,26 @@ def read_parquet(path: Path, request: Request) -> Table:
     with pq.ParquetFile(path, metadata=footer, read_dictionary=wanted) as file:
         table = file.read(wanted)
     check_unpacked(sum(map(_text_bytes, table.columns)), packed)
-    rows = np.arange(1, len(table) + 1)
+    rows = np.arange(1, count + 1)
     fields = [
-        Field(name, simplified(values), rows)
+        Field(names[name], simplified(values), rows)
         for name, values in zip(table.column_names, table.columns, strict=True)
     ]
-    return without_blank_rows(Table(headings, fields))
+    for name, numbers in _ranges(indexes):
+        # Other programs copy this note when they drop rows, and then it no longer tells whose row is whose.
+        if name not in names and len(numbers) == count:
+            names[name] = name
+            if request.wants(name):
+                values = from_numpy(np.arange(numbers.start, numbers.stop, numbers.step))
+                fields.insert(0, Field(name, values, rows))
+    return without_blank_rows(Table([*names.values()], fields))
+
+
+def _ranges(indexes: list[Any]) -> Iterator[tuple[str, range]]:
+    """pandas keeps an index of evenly spaced numbers as a note, not as a column."""
+    for index in indexes:
+        if isinstance(index, dict) and index.get("kind") == "range" and index.get("name"):
+            yield str(index["name"]), range(index["start"], index["stop"], index["step"])
 
 
 def _is_fixed(column: Values, wanted: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """SPSS, Stata and SAS transport files, with their value labels and user-missing codes."""
 
+import codecs
 import json
 import subprocess
 import sys
@@ -10,8 +11,8 @@ import numpy as np
 
 from kinhash_protocol.errors import DataError
 from platform_node.records.sources.header import without_blank_rows
-from platform_node.records.sources.unpacking import check_unpacked, damaged
-from platform_node.records.spelling import Key, key_of
+from platform_node.records.sources.unpacking import WESTERN, check_unpacked, damaged
+from platform_node.records.spelling import Key, heading_key, key_of
 from platform_node.records.table import Field, Request, Table, check_size, typed
 
 _TRANSPORT_RECORD = 80
@@ -21,6 +22,15 @@ _TRIAL = (
 
 
 def read_statistics(path: Path, kind: str, request: Request) -> Table:
+    if encoding := request.mapping.encoding:
+        return _read(path, kind, request, codecs.lookup(encoding).name)  # iconv knows fewer aliases
+    try:
+        return _read(path, kind, request, None)
+    except UnicodeDecodeError:  # SAS transport and older files do not state their encoding
+        return _read(path, kind, request, WESTERN)
+
+
+def _read(path: Path, kind: str, request: Request, encoding: str | None) -> Table:
     try:
         import pyreadstat
     except ImportError:
@@ -28,7 +38,7 @@ def read_statistics(path: Path, kind: str, request: Request) -> Table:
     packed = path.stat().st_size
     if kind == "xport" and packed % _TRANSPORT_RECORD:  # the format has no row count that would show this
         raise damaged(EOFError("its last record is incomplete"))
-    options: dict[str, Any] = {"output_format": "dict", "encoding": request.mapping.encoding}
+    options: dict[str, Any] = {"output_format": "dict", "encoding": encoding}
     if kind != "xport":
         options["user_missing"] = True
     read = getattr(pyreadstat, f"read_{kind}")
@@ -45,6 +55,8 @@ def read_statistics(path: Path, kind: str, request: Request) -> Table:
         # A compressed SPSS file need not state its rows, so it is read only as far as its size can explain.
         most = count or max(packed, 100_000)
         columns, about = read(str(path), usecols=wanted, row_limit=0 if count else most, **options)
+    except UnicodeError:
+        raise
     except (
         pyreadstat.ReadstatError,
         pyreadstat.PyreadstatError,
@@ -52,13 +64,12 @@ def read_statistics(path: Path, kind: str, request: Request) -> Table:
         LookupError,
         ValueError,
     ) as error:
-        raise damaged(error) from None
+        raise (UnicodeError() if "encoding" in str(error) else damaged(error)) from None
     rows = np.arange(1, len(columns[wanted[0]]) + 1)
     if not count and len(rows) == most:
         raise DataError("it unpacks to more rows than its size can explain. Save it as CSV.")
-    return without_blank_rows(
-        Table(headings, [_field(name, list(columns[name]), rows, about) for name in wanted])
-    )
+    fields = [_field(name, list(columns[name]), rows, about, request) for name in wanted]
+    return without_blank_rows(Table(headings, fields))
 
 
 def _try_header(path: Path, kind: str, options: dict[str, Any]) -> None:
@@ -69,7 +80,7 @@ def _try_header(path: Path, kind: str, options: dict[str, Any]) -> None:
         raise damaged(ValueError("its header cannot be read"))
 
 
-def _field(name: str, values: list[Any], rows: Any, about: Any) -> Field:
+def _field(name: str, values: list[Any], rows: Any, about: Any, request: Request) -> Field:
     if about.readstat_variable_types.get(name) == "float":  # Stata's default holds 2.3 as 2.2999999523
         values = [np.float32(value) if isinstance(value, float) else value for value in values]
     missing: set[Key] = set(map(key_of, about.missing_user_values.get(name, ())))
@@ -77,6 +88,8 @@ def _field(name: str, values: list[Any], rows: Any, about: Any) -> Field:
     for span in about.missing_ranges.get(name, ()):
         comparable = (value for value in {*values, *labels} if isinstance(value, type(span["lo"])))
         missing |= {key_of(value) for value in comparable if span["lo"] <= value <= span["hi"]}
+    if missing and heading_key(name) == heading_key(request.id):  # such a code names nobody
+        values = [None if key_of(value) in missing else value for value in values]
     return Field(
         name,
         typed(values),

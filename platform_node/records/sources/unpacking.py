@@ -12,6 +12,7 @@ from kinhash_protocol import limits
 from kinhash_protocol.errors import DataError
 from platform_node.records.table import one_text
 
+WESTERN = "cp1252"  # for text that is not UTF-8 and does not say what it is
 _BLOCK = 1 << 22
 
 
@@ -45,12 +46,9 @@ def read_utf8(path: Path, encoding: str | None) -> bytes:
     with suppress(pa.ArrowInvalid):  # converting UTF-8 to itself would take a fifth of the reading time
         one_text(content).cast(pa.large_string())
         return content.removeprefix(codecs.BOM_UTF8)
-    from bs4.dammit import UnicodeDammit
-
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
-    if decoded.contains_replacement_characters and b"\0" not in content:  # with NULs, it is not text at all
-        raise UnicodeError
-    return (decoded.unicode_markup or "").encode()
+    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    errors = "replace" if b"\0" in content and not marked else "strict"  # with NULs, it is not text at all
+    return content.decode("utf-16" if marked else WESTERN, errors).encode()
 
 
 def _unpacked(path: Path) -> bytes:

@@ -1,0 +1,1 @@
+"""FHIR R4 in JSON: bulk NDJSON, bundles or single resources."""
