@@ -10,6 +10,7 @@ from platform_node.maths.columns.layout import blocks
 from platform_node.maths.randomness import Stream
 
 DIMENSIONS = 64
+_FURTHEST = 100.0  # standard deviations. The far end of a long tail still tells patients apart.
 
 
 class Embedding:
@@ -23,8 +24,11 @@ class Embedding:
         )
 
     @classmethod
-    def choose(cls, coordinates: Coordinates, gaussian: Gaussian, key: bytes) -> "Embedding":
-        weights = _weights(coordinates)
+    def choose(
+        cls, coordinates: Coordinates, gaussian: Gaussian, key: bytes, deviations: Floats | float = 1.0
+    ) -> "Embedding":
+        """`deviations` are the coordinates' true ones, from `measure_tails`."""
+        weights = _weights(coordinates) / deviations
         used = np.flatnonzero(weights)
         weights = weights[used]
         if len(used) <= DIMENSIONS:
@@ -47,8 +51,11 @@ class Embedding:
     def of_cells(self, cells: Floats) -> Floats:
         embedded = np.empty((len(cells), self.projection.shape[1]), np.float32)
         for block in blocks(len(cells), self.coordinates.width):
-            points = self._gaussian.fill(self.coordinates.encode(cells[block]).take(self._used, axis=1))
-            embedded[block] = points.clip(-CLIP, CLIP) @ self.projection
+            points = self.coordinates.encode(cells[block], _FURTHEST).take(self._used, axis=1)
+            if (gaps := np.isnan(points)).any():
+                # The Gaussian was fitted to clipped points, so it fills gaps from those.
+                np.copyto(points, self._gaussian.fill(points.clip(-CLIP, CLIP)).clip(-CLIP, CLIP), where=gaps)
+            embedded[block] = points @ self.projection
         return embedded
 
 
