@@ -36,6 +36,9 @@ def init(
         tuple[str, str] | None,
         typer.Option(metavar="ITEM VALUE", help="For rows of (id, item, value): the item and value columns."),
     ] = None,
+    number_rows: Annotated[
+        bool, typer.Option("--number-rows", help="Number the rows of an export that has no id column.")
+    ] = False,
     mapping: MapOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     as_json: JsonOption = False,
@@ -49,21 +52,34 @@ def init(
         if output.exists() and not (force and output.suffix == ".toml"):
             remedy = ", or replace it with --force" * (output.suffix == ".toml")
             raise KinhashError(f"{output} already exists. Name another file with -o{remedy}.")
-        draft = draft_study(data, id_column, mapping, name=name, sites=sites or (), items=items)
+        draft = draft_study(
+            data, id_column, mapping, name=name, sites=sites or (), items=items, number_rows=number_rows
+        )
         with output.open("w" if force else "x", encoding="utf-8") as file:
             file.write(draft.text())
     except OSError as error:
         raise KinhashError(f"{output} cannot be written: {error.strerror}.") from None
     variables = list(draft.study().variables)
     if as_json:
-        print_json({"file": output, "columns": variables, "left_out": draft.left_out, "notes": draft.notes})
+        decisions = [{"columns": columns, "decision": text} for text, columns in draft.decisions.items()]
+        found = {
+            "columns": variables,
+            "left_out": draft.left_out,
+            "decisions": decisions,
+            "notes": draft.notes,
+        }
+        print_json({"file": output, **found})
         return
     say(f"Wrote {output} with the {'items' if draft.items else 'columns'} {listed(variables)}.")
     if draft.left_out:
         print_table([{"left out": column, "why": why} for column, why in draft.left_out.items()])
     for text in draft.notes:
         say(text)
-    say("Next, read and edit it, then run `kinhash study check` on it and your export.")
+    if draft.decisions:
+        say("\nDecide these. Each is marked DECIDE in the file.")
+    for number, (text, columns) in enumerate(draft.decisions.items(), 1):
+        say(f"  {number}. {', '.join(columns)}: {text}")
+    say("\nNext, read and edit it, then run `kinhash study check` on it and your export.")
 
 
 @app.command()
@@ -76,15 +92,20 @@ def check(
     """Show what would be read from an export, and every problem in it."""
     from kinhash.api.files import load_study
     from platform_node.records.reading import check_records
+    from platform_node.records.spelling import counted
 
-    report = check_records(load_study(study), data, mapping)
+    definition = load_study(study)
+    report = check_records(definition, data, mapping)
     if as_json:
-        print_json(report.as_json())
+        print_json(report.as_json() | {"notes": definition.notes})
     else:
         print_report(report)
+        for text in definition.notes:
+            say(f"Note: {text}")
     report.checked()
     if not as_json:
-        say("No problems.")
+        warned = f", but read the {counted(len(report.warnings), 'warning')} above" if report.warnings else ""
+        say(f"No problems{warned}.")
 
 
 def print_report(report: "Report") -> None:

@@ -131,7 +131,7 @@ def unchecked(source: Field, rule: Rule) -> Cast:
 
 def are_strays(column: Column, unknown: Mask, known: Mask) -> bool:
     """A study may pass over a few unlisted levels or items, but not a column that is coded in another way."""
-    few = unknown.sum() <= max(STRAY_SHARE * (unknown | known).sum(), 1)
+    few = unknown.sum() <= max(STRAY_SHARE * (unknown | known).sum(), 3 if known.any() else 1)
     return column.out_of_range != "error" and bool(few)
 
 

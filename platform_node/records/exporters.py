@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from platform_node.records.spelling import Key, text_key
-from platform_node.records.table import Field, Mask, Table, blank
+from platform_node.records.spelling import GAPS, Key, key_of, text_key
+from platform_node.records.table import SAMPLE, Field, Mask, Table, blank, distinct
 
 _QUALTRICS_CODES: frozenset[Key] = frozenset([-99.0])  # seen, but not answered
 # REDCap's standard missing data codes, but for NA and those that could be an answer, such as "other".
@@ -23,6 +23,19 @@ def is_qualtrics(table: Table) -> bool:
     return "responseid" in map(text_key, table.headings)
 
 
+def is_redcap(table: Table) -> bool:
+    """Other exports have a "treatment_complete" too, but not with REDCap's 2 for a complete form."""
+    keys = [*map(text_key, table.headings)]
+    if any(key.startswith("redcap_") or key == "complete?" for key in keys):
+        return True
+    statuses = [key for key in keys if _FORM_STATUS.fullmatch(key)]
+    read = [field for key in statuses for field in table.named(key)]
+    signs = (
+        "record_id" in keys or any(map(is_checkbox, keys)) or any(field.among([2]).any() for field in read)
+    )
+    return bool(statuses) and (signs or (keys[-1] in statuses and not read))
+
+
 def is_checkbox(heading: str) -> bool:
     return bool(_CHECKBOX.fullmatch(text_key(heading)))
 
@@ -31,8 +44,7 @@ def as_meant(table: Table) -> Table:
     """The table without what its exporter put in the place of answers."""
     if is_qualtrics(table):
         return _with_codes(table, _QUALTRICS_CODES)
-    keys = [*map(text_key, table.headings)]
-    if not any(key.startswith("redcap_") or _FORM_STATUS.fullmatch(key) for key in keys):
+    if not is_redcap(table):
         return table
     fields: list[Field] = []
     form: list[Field] = []
@@ -46,10 +58,15 @@ def as_meant(table: Table) -> Table:
 
 
 def _with_codes(table: Table, codes: frozenset[Key]) -> Table:
-    fields = [
-        replace(field, user_missing=field.user_missing | (codes - field.labels.keys()))
-        for field in table.fields
-    ]
+    fields = []
+    for field in table.fields:
+        # Among words, MSK or INV could be an answer.
+        others = (
+            {key_of(value) for value in distinct(field.values[:SAMPLE])[0][:50].to_pylist()} - codes - GAPS
+        )
+        if field.labels or all(isinstance(key, float) or not key[:1].isalpha() for key in others):
+            field = replace(field, user_missing=field.user_missing | (codes - field.labels.keys()))
+        fields.append(field)
     return replace(table, fields=fields)
 
 

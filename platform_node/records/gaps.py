@@ -14,7 +14,7 @@ from platform_node.records.spelling import UNTICKED, listed, shown
 from platform_node.records.table import SAMPLE, Field, Mask
 from platform_node.records.values import Rule
 
-_FEWEST = 10  # blanks, before a column with no "no" is taken for a tick box
+_FEWEST = 10  # answers and blanks, before a column with no "no" is taken for a tick box
 
 
 def only_ticks(field: Field, rule: Rule) -> Mask | None:
@@ -44,7 +44,9 @@ def blanks_settled(field: Field, rule: Rule, name: str, report: Report) -> Rule:
             f'If a blank means no, put codes = {{ "{spelt}" = false }} {place}; '
             'if it means unknown, put missing = [""] there.'
         )
-        report.problems.append(field.finding(blanks, "every answer is yes, and these rows are blank", remedy))
+        # A few answers may all be yes by chance.
+        findings = report.problems if np.count_nonzero(~blanks) >= _FEWEST else report.warnings
+        findings.append(field.finding(blanks, "every answer is yes, and these rows are blank", remedy))
     return rule
 
 

@@ -12,7 +12,7 @@ from platform_node.records.table import Field
 from platform_node.records.values import Rule
 
 _SAMPLE = 10_000
-_USUAL_CODE = re.compile(r"0|-[1-9]|-?(?:9+[6-9]|7{2,}|8{2,})(?:\.9+)?|-?9\.9+")
+USUAL_CODE = re.compile(r"0|-[1-9]|-?(?:9+[6-9]|7{2,}|8{2,})(?:\.9+)?|-?9\.9+")
 _NO_ANSWER = re.compile(
     r"refus|declin|unknown|missing|n[o']t know"
     r"|not (?:asked|answered|applicable|stated|done)|no (?:answer|data)"
@@ -48,7 +48,7 @@ def range_advice(cells: Floats, outside: Integers, rule: Rule, name: str) -> str
     """What probably put these cells out of range, if that can be told."""
     values, counts = np.unique(cells[outside], return_counts=True)
     codes = [
-        code for code in (_as_exported(value, rule) for value in values[:5]) if _USUAL_CODE.fullmatch(code)
+        code for code in (_as_exported(value, rule) for value in values[:5]) if USUAL_CODE.fullmatch(code)
     ]
     if len(codes) == len(values):
         return _code_advice(codes, name)
@@ -58,7 +58,7 @@ def range_advice(cells: Floats, outside: Integers, rule: Rule, name: str) -> str
         if advice or np.mean(rule.outside(seen)) > 0.5:
             return advice or _unit_remedy("another unit", "factor = ...", name)
     commonest = _as_exported(values[counts.argmax()], rule)
-    if _USUAL_CODE.fullmatch(commonest) and counts.max() > len(outside) / 2:
+    if USUAL_CODE.fullmatch(commonest) and counts.max() > len(outside) / 2:
         return _code_advice([commonest], name) + " Correct the others in the export."
     return ""
 
@@ -102,7 +102,7 @@ def likely_codes(seen: Floats, rule: Rule | None = None) -> list[float]:
     usual = [
         place
         for place in sorted({*range(len(values))[:3], *range(len(values))[-3:]})
-        if _USUAL_CODE.fullmatch(_as_exported(values[place], rule)) and counts[place] >= 2
+        if USUAL_CODE.fullmatch(_as_exported(values[place], rule)) and counts[place] >= 2
     ]
     if len(values) == 1:
         column = rule.column if rule else None

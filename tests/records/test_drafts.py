@@ -102,9 +102,15 @@ def test_a_draft_is_in_the_terms_of_the_mapping_file(desk):
     assert not report.problems and not report.warnings and not draft.notes
 
 
-def test_an_export_with_no_id_column_says_what_to_do(desk):
-    with pytest.raises(DataError, match=r"no single column 'id'.*add one that names each patient"):
-        drafted(desk, make_people("north").drop(columns="id"))
+def test_rows_are_numbered_only_where_nothing_could_be_an_id(desk):
+    people = make_people("north")
+    draft, report = drafted(desk, people.drop(columns="id"))
+    assert "number_rows = true" in draft.text() and report.checked().ids[-1] == b"150"
+    with pytest.raises(DataError, match=r"no single column 'id'.*'code'.*--number-rows"):
+        drafted(desk, people.rename(columns={"id": "code"}))
+    assert drafted(desk, people.rename(columns={"id": "code"}), number_rows=True)[0].number_rows
+    with pytest.raises(DataError, match="may have no header row"):
+        draft_study(desk.save(people.drop(columns="id").to_csv(index=False, header=False)))
 
 
 def test_a_patient_s_row_is_never_taken_for_the_header(desk):
@@ -208,6 +214,9 @@ def test_the_commands(desk, capsys):
         with pytest.raises(KinhashError, match="already exists"):
             run("init", export, "--id", "id", "-o", target, *options)
     printed = run("check", study, export)
+    assert "Note:" not in printed
+    study.write_text(study.read_text() + "[hashing]\ntables = 8\n")
+    assert "tables now applies only to" in run("check", study, export)
     assert "150 records" in printed and "100.0%" in printed and "No problems" in printed
 
     desk.save(people.assign(age="old", sex="?!").to_csv(index=False))

@@ -96,7 +96,7 @@ def test_a_percentage_fits_a_fraction_or_a_percentage(desk):
 
 
 def test_a_column_of_only_ticks_never_makes_everybody_a_yes(desk):
-    ticks = export(["TRUE", "", "", ""] * 5)
+    ticks = export(["TRUE", "", "", ""] * 10)
     assert 'codes = { "" = false }' in desk.problems(ticks, study_of(x=YES_NO))
     assert column(desk.check(ticks, study_of(x=YES_NO), 'columns.x.codes = { "" = false }'))[:2] == [1, 0]
     assert column(desk.check(ticks, study_of(x=YES_NO), 'columns.x.missing = [""]'))[:2] == [1, None]

@@ -10,6 +10,8 @@ from kinhash_protocol import limits
 from kinhash_protocol.study import Column, Study
 from platform_node.records.mapping import table_name, toml
 
+_NUMBERED = "There is no id column, so rows are numbered. That suits only data whose rows will not move."
+
 
 class LeftOutError(Exception):
     """Why a column is not in the draft. The reason is shared, so it quotes no value."""
@@ -23,20 +25,37 @@ def printable(text: str, most: int = 300) -> str:
 
 @dataclass
 class Proposal:
-    """One column's settings, each with the comment that goes beside it."""
+    """One column's settings. Those that are empty or false are not written."""
 
     settings: dict[str, Any]
-    comments: dict[str, str] = field(default_factory=dict)
+    comments: dict[str, str] = field(default_factory=dict)  # to go beside a setting
+    decisions: list[str] = field(default_factory=list)  # guesses that change results, for a person to confirm
     rare: list[object] = field(default_factory=list)  # levels that were left out; never written
 
+    def asking(self, decision: str) -> "Proposal":
+        self.decisions.append(decision)
+        return self
+
+    @property
+    def written(self) -> dict[str, Any]:
+        # Every column keeps what lies outside it, so the draft does not show which have such a patient.
+        settings = self.settings | {"out_of_range": "keep"}
+        return {key: value for key, value in settings.items() if value or key == "weight"}
+
     def lines(self) -> list[str]:
-        lines = []
-        for key, value in self.settings.items():
+        lines = [
+            line
+            for decision in self.decisions
+            for line in textwrap.wrap(
+                printable(decision, 2_000), 108, initial_indent="# DECIDE: ", subsequent_indent="#   "
+            )
+        ]
+        for key, value in self.written.items():
             comment = printable(self.comments.get(key, ""), 2_000)
             text = toml(value)
             if key == "names":
                 text = "[\n" + textwrap.indent(_wrapped(value), "  ") + "\n]"
-            lines.append(f"{key} = {text}" + f"  # {comment}" * bool(comment))
+            lines.append(f"{key} = {text}" + (f"  # {comment}" if comment else ""))
         return lines
 
 
@@ -50,6 +69,7 @@ class Draft:
     id: str
     name: str = "study"
     sites: Sequence[str] = ()
+    number_rows: bool = False
     columns: dict[str, Proposal] = field(default_factory=dict)
     items: Proposal | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # column -> why
@@ -64,10 +84,19 @@ class Draft:
         if len(self.columns) == limits.COLUMNS:
             raise LeftOutError(f"a study holds at most {limits.COLUMNS:,} columns")
         try:
-            Column.model_validate(proposal.settings)
+            Column.model_validate(proposal.written)
         except ValueError:
             raise LeftOutError("its levels or range do not make a valid column") from None
         self.columns[name] = proposal
+
+    @property
+    def decisions(self) -> dict[str, list[str]]:
+        """Each decision, with the columns that it is about."""
+        found: dict[str, list[str]] = {_NUMBERED: [self.id]} if self.number_rows else {}
+        for name, proposal in ({"items": self.items} if self.items else self.columns).items():
+            for decision in proposal.decisions:
+                found.setdefault(decision, []).append(name)
+        return found
 
     def study(self) -> Study:
         return Study.from_toml(self.text().encode(), "The draft")
@@ -76,11 +105,16 @@ class Draft:
         sites = toml(list(self.sites or ["north", "south"]))
         lines = [
             "# A draft. Every site will see this file, so read it through before you share it.",
-            "# Check each type and range, add units, and delete the columns that the study does not need.",
-            "# Give weight = 0 to a column that should be predicted but not used for matching.",
+            "# A guess that changes results is marked DECIDE. The rest is routine:",
+            "# - Delete the columns that the study does not need, and add units.",
+            "# - Ranges are rounded and widened, and rare levels are left out. Add what is plausible.",
+            '# - Levels with an order are "ordinal", lowest first. Codes with no order are "category".',
+            '# - Mark outcomes with role = "outcome", and treatments with role = "treatment".',
+            "",
             f"name = {toml(self.name)}",
             '# purpose = "What the study is for; stewards see this"',
             f"id = {toml(self.id)}  # its values never leave a site",
+            *([f"# DECIDE: {_NUMBERED}", "number_rows = true"] if self.number_rows else []),
             f"sites = {sites}"
             if self.sites
             else f"# sites = {sites}  # needed before a coordinator takes it",
