@@ -10,7 +10,7 @@ from coordinator.storage.state import Site, State
 from coordinator.storage.store import Change
 from kinhash_protocol import signing
 from kinhash_protocol.audit_chain import timestamp
-from kinhash_protocol.errors import NotFoundError, RefusedError, StudyError
+from kinhash_protocol.errors import NotFoundError, RefusedError
 from kinhash_protocol.study import check_name
 from kinhash_protocol.v1.identity_pb2 import JoinRequest, Member
 
@@ -21,7 +21,7 @@ def invite(state: State, change: Change, site: str, hours: float, by: str) -> by
     """A new secret for the site's invite. Only its digest is kept, and any earlier invite stops working."""
     check_name(site)
     if not 0 < hours <= 24 * 90:
-        raise StudyError("An invite must expire within 90 days (2,160 hours).")
+        raise RefusedError("An invite must expire within 90 days (2,160 hours).")
     if state.member(site):
         raise RefusedError(f"Site {site} has already joined. To replace its node, revoke it first.")
     if site.lower() == "coordinator":

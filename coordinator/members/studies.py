@@ -111,7 +111,7 @@ def site_names(state: State) -> list[str]:
 def check_case(name: str, taken: Collection[str], what: str) -> None:
     """People, and some file systems, take such names for one. Pairs that are stored already go on working."""
     if name not in taken and (twin := next((each for each in taken if each.lower() == name.lower()), None)):
-        raise StudyError(
+        raise RefusedError(
             f"{name} differs only in letter case from the {what} {twin}. Use that name, or another."
         )
 

@@ -14,7 +14,7 @@ from cryptography.exceptions import InvalidKey
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 from kinhash_protocol import limits
-from kinhash_protocol.errors import NotFoundError, RefusedError, StudyError
+from kinhash_protocol.errors import NotFoundError, RefusedError
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,62}")
 RESERVED_NAMES = ("coordinator", "node")  # the audit logs use them for what no person did
@@ -153,7 +153,7 @@ class Accounts:
     def _new(self, typed: str, role: str) -> Account:
         name = plain_name(typed)
         if not _NAME.fullmatch(name):
-            raise StudyError(
+            raise RefusedError(
                 f"{typed[:80]!r} cannot be a name to log in with: use up to 63 letters (a to z), digits "
                 "and '. _ - @ +', starting with a letter or digit."
             )
@@ -165,7 +165,7 @@ class Accounts:
 
     def _role(self, role: str) -> str:
         if role not in (self.roles or [""]):
-            raise StudyError(f"Choose one of the roles: {', '.join(self.roles) or 'there are none'}.")
+            raise RefusedError(f"Choose one of the roles: {', '.join(self.roles) or 'there are none'}.")
         return role
 
     async def _add(self, account: Account, password: str, by: str) -> str:
@@ -191,7 +191,7 @@ class Accounts:
     async def _hashed(self, password: str) -> str:
         shortest, longest = limits.PASSWORD_CHARS
         if not shortest <= len(password) <= longest:
-            raise StudyError(f"A password needs {shortest} to {longest} characters. A few words will do.")
+            raise RefusedError(f"A password needs {shortest} to {longest} characters. A few words will do.")
         async with self._hashing:
             return await asyncio.to_thread(_hash, password)
 

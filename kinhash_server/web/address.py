@@ -7,7 +7,7 @@ from pathlib import Path
 from cryptography import x509
 
 from kinhash_protocol.addresses import is_loopback, split_address
-from kinhash_protocol.errors import RefusedError, StudyError
+from kinhash_protocol.errors import SetupError
 
 _HOST = re.compile(r"([a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(:[0-9]{1,5})?")
 
@@ -39,7 +39,7 @@ class Address:
 
 def check(listen: str, public_url: str | None, option: str, *, tls: bool) -> None:
     if not tls and not is_loopback(split_address(listen)[0]):
-        raise RefusedError(
+        raise SetupError(
             f"Pages at {listen} would take passwords over the network in the clear. "
             f"Give {option}-cert and {option}-key, or keep them on 127.0.0.1."
         )
@@ -47,7 +47,7 @@ def check(listen: str, public_url: str | None, option: str, *, tls: bool) -> Non
         scheme, _, rest = public_url.rstrip("/").partition("://")
         host = _host(rest)
         if not host or not (scheme == "https" or (scheme == "http" and is_loopback(host) and not tls)):
-            raise StudyError(f"{option}-url must look like https://kinhash.example.org, with no path.")
+            raise SetupError(f"{option}-url must look like https://kinhash.example.org, with no path.")
 
 
 def find(listen: str, port: int, public_url: str | None, certificate: Path | None, option: str) -> Address:
@@ -59,7 +59,7 @@ def find(listen: str, port: int, public_url: str | None, certificate: Path | Non
     if certificate and host not in names:  # a browser takes no other name
         host = next((name for name in names if "*" not in name), host)
     if host in ("0.0.0.0", "::"):
-        raise StudyError(f"The certificate does not name one host. Give {option}-url as well.")
+        raise SetupError(f"The certificate does not name one host. Give {option}-url as well.")
     shown = f"[{host}]" if ":" in host else host
     return Address(f"{'https' if certificate else 'http'}://{shown}:{port}", (*names, host), option)
 

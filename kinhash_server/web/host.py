@@ -10,7 +10,7 @@ from pathlib import Path
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from kinhash_protocol.errors import StudyError, UnavailableError
+from kinhash_protocol.errors import SetupError
 from kinhash_server.web import address
 from kinhash_server.web.access import Access
 
@@ -74,7 +74,7 @@ class Host:
 
         try:
             listener = server.bind(listen)
-        except UnavailableError:
+        except SetupError:
             if options.listen or options.public_url:
                 raise
             listener = server.bind(_ANY_PORT)
@@ -108,7 +108,7 @@ def _check(files: tuple[Path, Path]) -> None:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*files, password=b"")
     except OSError as error:
-        raise StudyError(
+        raise SetupError(
             f"{files[0]} and {files[1]} are not a PEM certificate and its key: {error}"
         ) from None
 
@@ -119,5 +119,5 @@ async def _renew(context: ssl.SSLContext, files: tuple[Path, Path]) -> None:
         try:
             _check(files)  # a load that fails halfway would spoil the context in use
             context.load_cert_chain(*files, password=b"")
-        except (StudyError, OSError) as error:
+        except (SetupError, OSError) as error:
             log.warning("%s. The last certificate stays in use.", error)

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kinhash_protocol import limits
 from kinhash_protocol.addresses import split_address
-from kinhash_protocol.errors import UnavailableError
+from kinhash_protocol.errors import SetupError
 
 
 def bind(address: str) -> socket.socket:
@@ -26,7 +26,7 @@ def bind(address: str) -> socket.socket:
         )
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise UnavailableError(f"Cannot listen on {address}: {cause}. Choose another address.") from None
+        raise SetupError(f"Cannot listen on {address}: {cause}. Choose another address.") from None
 
 
 @asynccontextmanager

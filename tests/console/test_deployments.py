@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from kinhash.control import Client
 from kinhash.hosting import coordinator
+from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol import limits
 from tests.console.kit import study_file

@@ -8,7 +8,7 @@ from coordinator.coordinator import Coordinator
 from coordinator.members import enrolment
 from coordinator.members.overview import definition, has_noisy_counts, site_overview
 from kinhash_protocol.addresses import is_loopback, split_address
-from kinhash_protocol.errors import KinhashError, NotFoundError, RefusedError, StudyError
+from kinhash_protocol.errors import KinhashError, NotFoundError, RefusedError
 from kinhash_server.web.routes import Pages
 from kinhash_server.web.visit import Visit, status_of
 
@@ -39,7 +39,7 @@ async def invite_site(visit: Visit[Coordinator]) -> Response:
         return _page(visit, site, hours, 409)  # which asks first
     try:
         if hours not in _HOURS:
-            raise StudyError("Choose how long the invite works.")
+            raise RefusedError("Choose how long the invite works.")
         text = await visit.backend.invite(site, visit.by, float(hours))
     except KinhashError as error:
         return _page(visit, site, hours, status_of(error), str(error))

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import RedirectResponse, Response
 
-from kinhash_protocol.errors import KinhashError, RefusedError, StudyError
+from kinhash_protocol.errors import KinhashError, RefusedError
 from kinhash_server.web.routes import Pages
 from kinhash_server.web.visit import Visit
 
@@ -87,7 +87,7 @@ async def change_password(visit: Visit[Any]) -> Response:
 
 def _new_password(visit: Visit[Any]) -> str:
     if visit.field("password") != visit.field("again"):
-        raise StudyError("The two passwords differ. Type them again.")
+        raise RefusedError("The two passwords differ. Type them again.")
     return visit.field("password")
 
 

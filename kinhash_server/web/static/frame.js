@@ -1,4 +1,4 @@
-// Every page works without this script. It adds live updates, copying, and an early check of a file's size.
+// Every page works without this script. It adds live updates and copying.
 
 const PAUSE_MS = 2000;
 const PATIENCE_MS = 10000;
@@ -91,18 +91,5 @@ for (const button of document.querySelectorAll("[data-copy]")) {
     source.select();
     await navigator.clipboard.writeText(source.value);
     button.textContent = "Copied";
-  });
-}
-
-// A patient export that was picked by mistake must not leave this machine.
-for (const input of document.querySelectorAll("[data-most-bytes]")) {
-  input.addEventListener("change", () => {
-    const [file] = input.files;
-    const most = Number(input.dataset.mostBytes);
-    let problem = "";
-    if (file && !/\.toml(\.txt)?$/i.test(file.name)) problem = "Choose a study file, whose name ends in .toml.";
-    else if (file?.size > most) problem = `A study file holds at most ${most.toLocaleString("en")} bytes.`;
-    input.setCustomValidity(problem);
-    input.reportValidity();
   });
 }
