@@ -22,19 +22,19 @@ _RANKS = np.log(np.arange(_CURVE) + 0.55)  # about the expected logarithm of the
 _WEIGHTS = np.exp(-0.35 * _RANKS) / np.exp(-0.35 * _RANKS).sum()  # the closest say most
 _MIDDLE = float(_WEIGHTS @ _RANKS)
 _FEWEST, _TRIALS, _STAND_INS = 40, 400, 4_096  # records
-_SAME = 0.005  # of the typical distance: a similarity of 1.00
+_FLOOR = 0.001  # of the typical distance, where records are copies of each other
 _ROOM = 2**18  # patients times buckets at once
 _STEP = math.log(1.02)
 
 # Fitted to public and generated tables, dealt out in many ways. benchmarks/search.py measures the result.
-_REACH = 0.2  # how far from a patient buckets count, as a share of their spread
+_REACH = 0.25  # how far from a patient buckets count, as a share of their spread
 _LOCAL = 0.9  # the weight of the counts near the patient in a ratio of densities
 _TREND = 0.75  # that of the trend over the whole region
-_HIDDEN = 0.6  # sites that differ between buckets also differ within them, in the asker's favour
+_HIDDEN = 1.2  # sites that differ between buckets also differ within them, in the asker's favour
 _DOUBT = 0.35  # the more sites differ, the less the asker's own distances say about the other's
-_SPAN = 0.2  # and likewise the more their densities differ
+_SPAN = 0.15  # and likewise the more their densities differ
 _REMOTE = 1.7  # the power with which distances grow away from the buckets
-_STEEPER = 0.55  # where records lie close, as on coded columns, the curve is steeper
+_STEEPER = 0.6  # where records lie close, as on coded columns, the curve is steeper
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Estimator:
         trials = np.linspace(0, len(slots) - 1, min(len(slots), _TRIALS)).astype(np.intp)
         positions, firsts = points[slots[trials]], buckets[trials] // tree.region_size * tree.region_size
         _, distances = search.nearest(positions, _CURVE, search.rows.take(slots[trials]))
-        floor = 4 * _SAME * tree.typical_distance
+        floor = 10 * _FLOOR * tree.typical_distance
         slope = float(np.polyfit(_RANKS, np.log(distances + floor).mean(axis=0), 1)[0])
         expected = 0.0
         for first in np.unique(firsts):
@@ -69,7 +69,7 @@ class Estimator:
                 positions[firsts == first]
             )
             expected += float(_expected(remoteness, nearby, slope).sum()) / len(trials)
-        level = float((distances @ _WEIGHTS).mean()) + _SAME * tree.typical_distance
+        level = float((distances @ _WEIGHTS).mean()) + _FLOOR * tree.typical_distance
         unusual = float(np.quantile(distances[:, 0], 0.99)) if enough else math.inf
         return cls(tree, counts, slope, level, level / expected, unusual)
 
@@ -79,13 +79,15 @@ class Estimator:
         both = np.vstack([self.counts[span], counts]) + 0.5 / counts.shape[1]
         sizes = both.sum(axis=1)
         differences, significance = _differences(both, noise)
-        trends, origins = _trends(self.tree.centres[span], float(self.tree.spreads[span].mean()), both, noise)
+        buckets = _Buckets.of(self.tree, span, both)
+        trends, origins = _trends(self.tree.centres[span], buckets.spread, both, noise)
+        hidden = _HIDDEN * differences * 2 * buckets.spread / self.tree.typical_distance**2
         # A ratio starts from the sites' sizes. Nearby counts move it as far as their differences beat chance.
         local = _LOCAL * significance
-        ratios = (1 - local) * np.log(sizes[1:] / sizes[0]) - _TREND * origins - _HIDDEN * differences
+        ratios = (1 - local) * np.log(sizes[1:] / sizes[0]) - _TREND * origins - hidden
         ratios -= 4.0 * _only_noise(counts, noise)
         return Region(
-            self, _Buckets.of(self.tree, span, both), counts.sum(axis=1)[:, None], ratios, local,
+            self, buckets, counts.sum(axis=1)[:, None], ratios, local,
             _TREND * trends, _DOUBT * np.tanh(2 * differences),
         )  # fmt: skip
 
@@ -150,7 +152,7 @@ class Region:
         ratios = self.ratios + self.local * (nearby[:, 1:] - nearby[:, :1]) + positions @ self.trends
         levels = expected = fit.scale * _expected(remoteness, nearby, fit.slope)
         if fit.unusual < math.inf:
-            levels = own[:, :_CURVE] @ _WEIGHTS[:, None] + _SAME * fit.tree.typical_distance
+            levels = own[:, :_CURVE] @ _WEIGHTS[:, None] + _FLOOR * fit.tree.typical_distance
         slopes = fit.slope * (levels / fit.level + 0.05) ** -_STEEPER
         doubts = self.doubts + _SPAN * np.tanh(np.abs(ratios) / 3)
         levels = levels ** (1 - doubts) * expected**doubts

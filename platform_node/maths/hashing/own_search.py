@@ -63,7 +63,7 @@ class OwnSearch:
 
         `exclude` has a row for each patient that is never their match, or -1.
         """
-        probes = min(math.ceil(self.probes * max(k / (2 * _TRIAL_K), 1) ** 0.5), len(self.starts))
+        probes = min(math.ceil(self.probes * max(k / (3 * _TRIAL_K), 1) ** 0.5), len(self.starts))
         queries = np.ones((len(positions), len(self.centres)), np.float32)
         np.negative(positions, out=queries[:, :-1])
         rows, distances = np.full((len(queries), k), -1), np.full((len(queries), k), np.inf)

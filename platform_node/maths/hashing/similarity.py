@@ -22,10 +22,10 @@ def similarity(tree: Tree, distances: Floats) -> Floats:
 def nobody_is_close(estimator: Estimator, distances: Floats) -> NDArray[np.bool_]:
     """For each patient, whether even the best match is poor. `distances` is patients by k, best first.
 
-    Poor is a similarity of 0, or one under 0.5 that is also worse than 99% of this site's patients find here.
+    Poor is a similarity of 0, or one under 0.5 that is also well below what 99% of the site's patients find.
     """
     typical = estimator.tree.typical_distance
-    return distances[:, 0] > min(max(estimator.unusual, typical / 2), typical)
+    return distances[:, 0] > min(max(1.2 * estimator.unusual, typical / 2), typical)
 
 
 def known_share(study: Study, cells: Cells) -> Floats:
