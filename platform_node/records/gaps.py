@@ -1,53 +1,50 @@
 """What an export's empty cells mean, and the gaps that a steward should know of."""
 
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kinhash_protocol.study import Condition, Interval, Study
-from platform_node.maths.cells import Floats
-from platform_node.records.casting import unchecked
+from platform_node.maths.cells import Floats, Integers
+from platform_node.records.exporters import is_checkbox
 from platform_node.records.mapping import table_name
 from platform_node.records.report import Finding, Report
 from platform_node.records.spelling import UNTICKED, listed, shown
-from platform_node.records.table import SAMPLE, Field, Mask
+from platform_node.records.table import Field, Mask
 from platform_node.records.values import Rule
 
 _FEWEST = 10  # answers and blanks, before a column with no "no" is taken for a tick box
 
 
-def only_ticks(field: Field, rule: Rule) -> Mask | None:
-    """The blank rows of a yes-or-no column, if it has some and nobody's answer is no."""
-    if len(field.rows) > SAMPLE and (unchecked(field.take(np.arange(SAMPLE)), rule).cells == 0).any():
-        return None
-    cells = unchecked(field, rule).cells
-    if (cells == 0).any() or not (blanks := field.among(UNTICKED) & np.isnan(cells)).any():
-        return None
-    return blanks if rule.column.ticked or (cells == 1).any() else None
+def settle_blanks(
+    cells: Floats, places: Integers, field: Field, rule: Rule, name: str, report: Report
+) -> None:
+    """Where an export holds only yes and blanks, taking the blanks for gaps would make everybody a yes.
 
-
-def blanks_settled(field: Field, rule: Rule, name: str, report: Report) -> Rule:
-    """Where an export holds only yes and blanks, taking the blanks for gaps would make everybody a yes."""
+    `cells` are the records', and `places` has the record of each of the field's rows.
+    """
     said = "" in rule.missing or "" in rule.codes or "" in rule.column.missing
-    if rule.column.type != "boolean" or said or (blanks := only_ticks(field, rule)) is None:
-        return rule
-    place = f"under {table_name(name)} in the mapping file"
+    if rule.column.type != "boolean" or said or is_checkbox(name) or (cells == 0).any():
+        return
+    blanks = np.isnan(cells)
+    blanks[places[~field.among(UNTICKED - rule.missing)]] = False
+    answers, place = np.count_nonzero(cells == 1), f"under {table_name(name)} in the mapping file"
     if rule.column.ticked:
         if blanks.all():
             remedy = f'Read as no. If this site does not record it, put missing = [""] {place}.'
             report.warnings.append(Finding("every row is blank", remedy, field.heading))
-        return replace(rule, codes={**dict.fromkeys(UNTICKED - rule.missing, 0.0), **rule.codes})
-    if blanks.sum() >= max(_FEWEST, len(blanks) / 10) and not rule.column.applies_if:
-        spelt = field.values[int(blanks.argmax())].as_py() or ""
+        cells[blanks] = 0
+    elif answers and blanks.sum() >= max(_FEWEST, len(blanks) / 10) and not rule.column.applies_if:
+        spelt = field.values[int(blanks[places].argmax())].as_py() or ""
         remedy = (
             f'If a blank means no, put codes = {{ "{spelt}" = false }} {place}; '
             'if it means unknown, put missing = [""] there.'
         )
         # A few answers may all be yes by chance.
-        findings = report.problems if np.count_nonzero(~blanks) >= _FEWEST else report.warnings
-        findings.append(field.finding(blanks, "every answer is yes, and these rows are blank", remedy))
-    return rule
+        findings = report.problems if answers >= _FEWEST else report.warnings
+        findings.append(
+            field.finding(blanks[places], "every answer is yes, and these rows are blank", remedy)
+        )
 
 
 def gap_warnings(study: Study, ids: NDArray[np.bytes_], cells: Floats, report: Report) -> list[Finding]:

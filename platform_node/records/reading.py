@@ -18,7 +18,7 @@ from platform_node.records.casting import Cast, are_strays, cast, rule_for, unch
 from platform_node.records.choices import JOINT, one_choice
 from platform_node.records.dates import order_of
 from platform_node.records.exporters import as_meant, is_checkbox
-from platform_node.records.gaps import blanks_settled, gap_warnings
+from platform_node.records.gaps import gap_warnings, settle_blanks
 from platform_node.records.ids import index_ids
 from platform_node.records.mapping import SiteMap, load_mapping, table_name, toml
 from platform_node.records.notation import notation_of
@@ -172,7 +172,7 @@ class _Reading:
         rule = replace(
             self.site.rule(name, self.study.items or self.study.columns[name]), notation=self.notation
         )
-        return field, blanks_settled(field, rule_for(field, rule), name, self.report)
+        return field, rule_for(field, rule)
 
     @cached_property
     def notation(self) -> Notation:
@@ -216,9 +216,18 @@ class _Reading:
         """One cell for each place: the latest of the rows that say anything there, which must agree."""
         if not (source := self._source(name)):
             return Cast(np.full(count, np.nan))
+        if len(places) == count and (not self.study.items or (places == np.arange(count)).all()):
+            found = cast(*source, name, self.report)
+        else:
+            found = self._latest(name, source, places, count, order)
+        if self.study.columns and self.people.min() >= 0:
+            settle_blanks(found.cells, places, *source, name, self.report)
+        return found
+
+    def _latest(
+        self, name: str, source: tuple[Field, Rule], places: Integers, count: int, order: Floats | None
+    ) -> Cast:
         field, rule = source
-        if len(places) == count and (places == np.arange(count)).all():
-            return cast(field, rule, name, self.report)
         wanted = self.people >= 0
         if order is not None:
             wanted &= unchecked(field, rule).answered

@@ -85,9 +85,9 @@ class Rule:
             return math.nan, None
         is_level = bool(self.column.levels) and key in self._choices
         words = spellings[-1] if isinstance(spellings[-1], str) else ""
-        if not is_level and INAPPLICABLE.fullmatch(words):
+        if words and not is_level and INAPPLICABLE.fullmatch(words):
             return math.nan, ""
-        if self.column.range and (cell := self._beyond_limit(words, label is not None)) is not None:
+        if words and self.column.range and (cell := self._beyond_limit(words, label is not None)) is not None:
             return cell, str(value).strip() if label is None else self.labels[key]
         unanswered = label is not None and (label in GAP_LABELS or NO_ANSWER.fullmatch(words))
         if key in self.user_missing or (unanswered and not is_level):

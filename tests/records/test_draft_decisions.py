@@ -54,6 +54,7 @@ def test_a_sick_group_is_within_the_range_but_entry_errors_are_not(desk, random)
         (["no"], "yes", (False, True)),
         (["N", "N", "N", "Refused"], "Y", (False, True)),
         ([0], 1, (False, True)),
+        (["C", "N"], "Y", ("C", "N", "Y")),
         (["Negative"], "Positive", ("Negative", "Positive")),
         (["none", "mild", "moderate"], "severe", ("none", "mild", "moderate", "severe")),
     ],

@@ -103,6 +103,8 @@ def test_a_column_of_only_ticks_never_makes_everybody_a_yes(desk):
     ticked = study_of(x=YES_NO | {"ticked": True})
     assert column(desk.check(export(["x", "", "unknown"]), ticked)) == [1, 0, None]
     assert column(desk.check(export(["yes", "", "no"]), ticked)) == [1, None, 0]  # this site writes its noes
+    visits = "patient_id,visit,x\na,1,x\na,2,\nb,1,\nb,2,\n"
+    assert desk.read(visits, ticked, 'keep_latest_by = "visit"') == {"a": [1], "b": [0]}
 
 
 def test_a_list_of_choices_is_no_decimal(desk):

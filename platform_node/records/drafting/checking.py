@@ -33,7 +33,7 @@ def check_draft(draft: Draft, site: SiteMap, table: Table) -> dict[str, Floats]:
     if not report or not report.records or isinstance(cells := report.records.cells, SparseCells):
         return {}
     ends = np.array([own.settings.get("range", [-np.inf, np.inf]) for own in draft.columns.values()])
-    beyond = ((cells < ends[:, 0]) | (cells > ends[:, 1])).any(axis=0)
+    beyond = np.count_nonzero((cells < ends[:, 0]) | (cells > ends[:, 1]), axis=0)
     if names := [name for name, outside in zip(draft.columns, beyond, strict=True) if outside]:
         draft.notes.append(
             f"A few values of {listed(names)} are outside the drafted range. They are kept as they are, and "

@@ -108,6 +108,7 @@ def _from_values(field: Field, name: Name, people: Integers, rule: Rule) -> Prop
         return _number(field, name, people, rule, counts)
     # In FHIR and OMOP, a blank is a test that was not done.
     ticks = counts.keys() <= YES | TICKS and "" not in rule.missing and not field.file
+    ticks = ticks and not is_checkbox(field.heading)
     if ticks and field.among(UNTICKED).mean() >= 0.1:
         return Proposal({"type": "boolean", "ticked": True}).asking(
             "It holds only yes and blanks, so a blank is read as no. If it means unknown, delete `ticked`, "

@@ -40,7 +40,9 @@ def measurement(field: Field, name: Name, people: Integers, rule: Rule) -> Propo
     seen = ~np.isnan(found.cells) & ~limited
     sure, unsure = _codes(found.cells[seen], people[seen], name, rule)
     # A doubtful code stays outside the range or the levels, where it is kept, unless it is very common.
-    apart = [code for code in unsure if np.mean(found.cells[seen] == code) < STRAY_SHARE / 2 / len(unsure)]
+    apart = [
+        code for code in unsure if code and np.mean(found.cells[seen] == code) < STRAY_SHARE / 2 / len(unsure)
+    ]
     seen &= ~np.isin(found.cells, [*sure, *apart])
     values, places = np.unique(found.cells[seen], return_inverse=True)
     patients = np.count_nonzero(np.bincount(people[seen | limited]))

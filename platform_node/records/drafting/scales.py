@@ -23,12 +23,12 @@ _SCALES = (
     "not difficult at all|somewhat difficult|very difficult|extremely difficult",
     "i|ii|iii|iv|(v)",
 )
+_OPEN_PAIRS = ("no|yes", "n|y", "negative|positive", "absent|present")
 _PAIRS = (
+    *_OPEN_PAIRS,
     "female|male",
     "f|m",
-    "negative|positive",
     "neg|pos",
-    "absent|present",
     "alive|dead",
     "abnormal|normal",
 )
@@ -54,9 +54,13 @@ def in_order(labels: Sequence[Any]) -> list[Any] | None:
 def completed(labels: Sequence[Any]) -> list[Any]:
     """With the rest of their scale, such as "severe", whether or not any patient here has it."""
     keys = [text_key(label) for label in labels]
-    for scale in _PAIRS if len(labels) == 1 else _SCALES if labels else ():
-        if set(keys) <= set(re.sub("[()]", "", scale).split("|")):
-            like = str(labels[0])
+    for scale in (*_PAIRS, *_SCALES):
+        words = set(re.sub("[()]", "", scale).split("|"))
+        own = [label for label in labels if text_key(label) in words]
+        # A pair may stand beside "unsure". One word of a longer scale could be anything.
+        fits = len(labels) - len(own) <= (scale in _OPEN_PAIRS) and (len(own) > 1 or len(words) == 2)
+        if own and fits:
+            like = str(own[0])
             spell = str.upper if like.isupper() else str.capitalize if like[0].isupper() else str.lower
             return [
                 *labels,
