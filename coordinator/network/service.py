@@ -33,8 +33,6 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _Message = TypeVar("_Message", bound=Message)
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["CoordinatorService"].full_name
 _BROKEN = (grpc.aio.BaseError, grpc.aio.InternalError)
-# gRPC logs a traceback when a node goes before it has been told that its stream ended. That is no fault.
-logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: "ExecuteBatchError" not in str(record.msg))
 
 
 class Service:

@@ -1,6 +1,6 @@
 """The coordinator's tables. A change here needs a step in `migrations/`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text, text
 
 from kinhash_server.storage.audit import audit_table
 
@@ -78,7 +78,7 @@ operators = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("password_hash", Text, nullable=False),
-    Column("invitation", Text, nullable=False, server_default=""),
+    Column("invitation", Text, nullable=False, server_default=text("''")),
 )
 
 audit = audit_table(metadata)

@@ -46,8 +46,8 @@ def join(
     as_json: JsonOption = False,
 ) -> None:
     """Make this node's keys, and enrol it with the coordinator."""
-    from kinhash.api.files import invite_text
     from kinhash.hosting import node
+    from kinhash.hosting.invites import invite_text
 
     joined = node.join(Home.of("node", home), invite_text(invite), by or user_name(), contact or "", proxy)
     if as_json:
@@ -101,7 +101,7 @@ def serve(
     settings = {"address": coordinator, "trusted_ca": trusted, "contact": contact, "proxy": proxy}
     place = Home.of("node", home)
     if invite_file and not node.has_joined(place):
-        from kinhash.hosting.upkeep.doctor import first_invite
+        from kinhash.hosting.invites import first_invite
 
         node.join(place, first_invite(invite_file), user_name(), contact or "", proxy)
     with node.serving(

@@ -34,7 +34,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check name, port, proxy, certificate, HTTP/2, login and data, and name the step that fails."""
-    from kinhash.api.files import invite_text
+    from kinhash.hosting.invites import invite_text
     from kinhash.hosting.upkeep.doctor import Doctor
 
     first_start = os.environ.get("KINHASH_INVITE_FILE")  # as in a container

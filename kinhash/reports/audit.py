@@ -1,7 +1,6 @@
 """Reads, filters and exports an audit log a page at a time, so that its length does not matter."""
 
 import json
-import re
 import shutil
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -87,8 +86,8 @@ def verify(log: StoredLog | ExportedLog, noted: str | None, memory: Path | None 
 
     `memory` is a file with the head that was last verified, which the log must still hold.
     """
-    if noted is not None and not re.fullmatch("[0-9a-f]{64}", noted := noted.strip().lower()):
-        raise StudyError("--noted takes the whole digest that an earlier --verify printed: 64 hex digits.")
+    # An empty one, as from a shell variable that is not set, must not pass for none.
+    noted = "" if noted is None else noted.strip().lower() or "empty"
     remembered = memory.read_text("ascii", "replace").strip() if memory and memory.exists() else ""
     held = not remembered
 
@@ -99,7 +98,7 @@ def verify(log: StoredLog | ExportedLog, noted: str | None, memory: Path | None 
             yield entry
 
     try:
-        head = audit_chain.verify(watched(), noted or "")
+        head = audit_chain.verify(watched(), noted)
     except RefusedError as error:
         if isinstance(log, ExportedLog):
             raise RefusedError(f"{error} (An export that was made with a filter never verifies.)") from None

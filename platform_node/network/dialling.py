@@ -1,11 +1,14 @@
 """Opens the TLS channel to the coordinator, directly or through a proxy. There is no plaintext mode."""
 
 import base64
+import os
 import re
 import urllib.request
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
+import certifi
 import grpc
 
 from kinhash_protocol import limits
@@ -58,6 +61,11 @@ class Route:
     def of_invite(cls, invite: Invite, proxy: str | None) -> "Route":
         return cls(invite.address, invite.trusted_ca.decode(errors="replace"), proxy)
 
+    def authorities(self) -> str:
+        """The CAs to trust, as PEM. Not the system's list, which often has an intercepting proxy's CA."""
+        public = Path(os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") or certifi.where())
+        return self.trusted_ca or public.read_text("ascii", "ignore")
+
     def via(self) -> Proxy | None:
         host, _ = split_address(self.address)
         url = self.proxy
@@ -81,7 +89,7 @@ class Route:
                 ("grpc.default_authority", self.address),  # the name that the certificate must have
                 *(("grpc.http_connect_headers", ": ".join(header)) for header in proxy.headers.items()),
             ]
-        credentials = grpc.ssl_channel_credentials(self.trusted_ca.encode() or None)
+        credentials = grpc.ssl_channel_credentials(self.authorities().encode())
         return grpc.aio.secure_channel(f"dns:///{(proxy or self).address}", credentials, options)
 
     def explain(self, error: grpc.aio.AioRpcError) -> KinhashError:

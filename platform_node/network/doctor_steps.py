@@ -4,12 +4,10 @@ Each step returns what it found, or raises an error that gives the cause and the
 """
 
 import http.client
-import os
 import re
 import socket
 import ssl
 from contextlib import closing
-from importlib import resources
 
 from cryptography import x509
 
@@ -18,8 +16,6 @@ from kinhash_protocol.addresses import split_address
 from kinhash_protocol.errors import RefusedError, UnavailableError
 from platform_node.network.dialling import Route
 
-# gRPC brings its own list of public CAs. The system's often has the CA of a proxy that intercepts TLS.
-_GRPC_ROOTS = str(resources.files("grpc") / "_cython" / "_credentials" / "roots.pem")
 _OUT_OF_DATE = (9, 10)  # OpenSSL's codes for a certificate that is not yet valid, or no longer
 _WRONG_NAME = (62, 64)  # and for one that is for another host name or IP address
 
@@ -127,10 +123,8 @@ class Probe:
         context.set_alpn_protocols(["h2", "http/1.1"])
         if not verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        elif self._route.trusted_ca:
-            context.load_verify_locations(cadata=self._route.trusted_ca)
         else:
-            context.load_verify_locations(os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", _GRPC_ROOTS))
+            context.load_verify_locations(cadata=self._route.authorities())
         with self._connect() as plain, context.wrap_socket(plain, server_hostname=self._host) as secure:
             self.speaks_http2 = secure.selected_alpn_protocol() == "h2"
             return x509.load_der_x509_certificate(secure.getpeercert(binary_form=True) or b"")

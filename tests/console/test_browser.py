@@ -2,8 +2,8 @@ from collections import Counter
 
 from playwright.sync_api import expect
 
-from kinhash.api.files import read_invite_file
 from kinhash.hosting import node
+from kinhash.hosting.invites import read_invite_file
 from kinhash_protocol.invite import read_invite
 from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
 from tests.console.kit import link, study_file

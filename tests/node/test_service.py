@@ -11,7 +11,7 @@ from kinhash_server.interface.actors import Actor, Role
 from kinhash_server.interface.calls import Calls
 from kinhash_server.interface.openapi import describe
 from platform_node.service import Service
-from tests.kit import eventually, make_people, make_study
+from tests.kit import eventually, kinhash, make_people, make_study
 from tests.reports.kit import run
 
 STUDY = make_study(["north", "south"])
@@ -36,7 +36,8 @@ def test_an_approval_needs_a_fingerprint_and_a_review_knows_the_last_choice(netw
     with pytest.raises(RefusedError, match="needs the study's fingerprint"):
         steward = Actor("sam", Role.STEWARD)
         background.run(Service(network.nodes["north"]).approve(steward, "fitness", None, **export))
-    assert not north.call("studies")
+    done = kinhash("node", "approve", "fitness", "--data", "x.csv", "--home", north.home.path, check=False)
+    assert "Missing option '--fingerprint'" in done.stderr and not north.call("studies")
 
     network.approve("north", STUDY, fingerprint, answers_queries=False)
     north.call("withdraw", study="fitness")

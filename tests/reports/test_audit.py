@@ -155,6 +155,7 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(north, served, tmp_path
         (["--since", "31/01/2026"], "Write 2026-01-31"),
         (["--verify", "--action", "sum"], "takes no filter"),
         (["--noted", "abc"], "64 hex digits"),
+        (["--noted", ""], "64 hex digits"),
         (["--file", export], r"not a \.jsonl export"),
     ]:
         with pytest.raises(KinhashError, match=message):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from kinhash.api.files import read_invite_file
 from kinhash.hosting import background
 from kinhash.hosting.client import Client
-from kinhash.hosting.homes import Home, user_name
+from kinhash.hosting.homes import Home
+from kinhash.hosting.invites import first_invite
 from kinhash.hosting.state import databases
 from kinhash.hosting.state.locking import RunningError, locked
 from kinhash_protocol.addresses import split_address
@@ -19,17 +19,6 @@ from platform_node.network import doctor
 from platform_node.network.dialling import Route
 from platform_node.network.doctor_steps import Probe
 from platform_node.storage import schema
-
-
-def first_invite(file: Path) -> str:
-    """The invite that a node joins with at its first start."""
-    try:
-        return read_invite_file(file)
-    except OSError as error:
-        raise NotFoundError(
-            f"This node has not joined, and cannot read its invite from {file}: {error.strerror}. "
-            f"Put the operator's invite there, readable by the node's user ({user_name()})."
-        ) from None
 
 
 class Doctor:

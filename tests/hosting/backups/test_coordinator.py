@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from coordinator.console.operators import operators
 from coordinator.storage import schema
 from kinhash.hosting import coordinator, node
 from kinhash.hosting.backups.coordinator import restore
@@ -87,6 +88,15 @@ def test_over_an_existing_coordinator_nothing_is_undone(tmp_path, file, kind):
         assert len(network.hub.store.approvals("north")) == 4
         eventually(lambda: len(network.hub.presence.streams) == 2)
         assert answering(network) == {"north", "south"}
+
+
+def test_a_link_for_a_new_operator_does_not_come_back(network, file, tmp_path):
+    network.operator.call("add_operator", name="ada", password="a few plain words")
+    network.on_loop(operators(network.hub.registry).invite, "grace", "ada")
+    back_up(network.operator.home, file)
+    assert len(tables(network.operator.home, None)["operators"]) == 2
+    restore(home := Home(tmp_path / "new", "coordinator"), file, "tester")
+    assert [row["name"] for row in tables(home, None)["operators"]] == ["ada"]
 
 
 def test_a_newer_backup_replaces_an_older_home_unless_that_has_gone_its_own_way(network, file, tmp_path):
