@@ -20,4 +20,4 @@ class Shares:
 
 def shares_of(study: Study) -> Shares:
     has_outcomes = any(column.role == "outcome" for column in study.columns.values())
-    return Shares(index=0.10, groups=0.15, outcomes=0.15 if has_outcomes else 0.0)
+    return Shares(index=0.10, groups=0.07, outcomes=0.15 if has_outcomes else 0.0)

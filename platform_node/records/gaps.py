@@ -1,6 +1,5 @@
 """What an export's empty cells mean, and the gaps that a steward should know of."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -21,7 +21,7 @@ from platform_node.maths.model import Model
 SWAMPED = 0.5  # in standard deviations: a mean with more noise than this is not shown
 _LARGEST = 1e12  # no honest entry comes near this, and sums of such entries cannot overflow
 _WIDENINGS = (1, 2, 5, 15)
-_SOFTNESS = 0.25
+_SOFTNESS = 1.25
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class RegionGroups:
             centres = plan.group_centres(area)
             expected = plan.expected(centres, plan.totals) - plan.model.means[plan.totals.tallied]
             people = np.maximum(sums.people, 0)
-            totals = people * expected / plan.totals.units + sums.offsets
+            totals = people * expected / plan.totals.units + _denoised(sums.offsets, people, self.noise)
             spread = float(plan.tree.spreads[area * plan.area_size :][: plan.area_size].mean())
             self._areas[area] = Area(
                 centres.T.astype(np.float32), (centres**2).sum(axis=1).astype(np.float32) / 2,
@@ -134,6 +134,23 @@ class RegionGroups:
             if not len(rows):
                 break
         return means, np.rint(people)
+
+
+def _denoised(offsets: Floats, people: Floats, noise: float) -> Floats:
+    """The likeliest true totals, given the noisy ones. With no noise, they are the same.
+
+    A group's mean offset from the model is taken to be the area's, plus one of its own. How large those are
+    is read from how much more the groups differ than noise would make them.
+    """
+    if not noise:
+        return offsets
+    common = people * offsets.sum(axis=0) / np.maximum(people.sum(axis=0), noise * math.sqrt(len(people)))
+    excess = ((offsets - common) ** 2).sum(axis=0) - (len(people) - 1) * noise**2
+    # Some of what may be hidden in the noise is allowed for, and so is the sampling of the group's people.
+    excess = np.maximum(excess, 0.5 * math.sqrt(2 * len(people)) * noise**2)
+    signal = people**2 * excess / np.maximum((people**2).sum(axis=0), 1)
+    denoised: Floats = common + (offsets - common) * signal / (signal + noise**2)
+    return denoised
 
 
 def check_part(study: Study, model: Model, tree: Tree, sites: int, region: int, part: bytes) -> None:

@@ -22,7 +22,6 @@ from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.model import ColumnModel
 from platform_node.maths.features import Features
 from platform_node.maths.groups.bands import Bands
-from platform_node.maths.groups.expectations import coverage_of, features_at
 from platform_node.maths.groups.tallies import Tallies
 from platform_node.maths.groups.totals import Totals, length_of, units_of
 from platform_node.maths.hashing.tree import Tree
@@ -72,7 +71,7 @@ class Plan:
         noise = self.group_noise * math.sqrt(sites)
         columns = _popular_items(model, people, noise) if study.items else np.arange(len(study.columns))
         self.totals = Totals(self.features, model, columns, clipped)
-        coverage = float(np.median(coverage_of(model)[columns])) if study.items else 1.0
+        coverage = float(np.median(model.coverage[columns])) if study.items else 1.0
         fewest = max(_GROUP_PEOPLE, noise * self.totals.length / _GROUP_NOISE) / max(coverage, 1e-6)
         fitting = (room - self.bands * self.band_width) / self.totals.width
         self.groups = 1 << _halvings(min(people / fewest, fitting, self.area_size, _GROUPS))
@@ -96,7 +95,7 @@ class Plan:
 
     def expected(self, places: Floats, totals: Totals) -> Floats:
         """What the shared model expects of the tallied features at these places."""
-        expected = np.clip(features_at(self.model, places), self.features.low, self.features.high)
+        expected = np.clip(self.model.features_at(places), self.features.low, self.features.high)
         return expected[:, totals.tallied].astype(np.float64)
 
     def valid(self, means: Floats) -> Floats:
@@ -131,14 +130,14 @@ class Plan:
     def _slopes(self) -> Floats:
         """Dimensions by the outcomes' features, in their standard deviations."""
         steps = 0.25 * np.eye(self.model.dimensions)
-        slopes = 2 * (features_at(self.model, steps) - features_at(self.model, -steps))
+        slopes = 2 * (self.model.features_at(steps) - self.model.features_at(-steps))
         outcomes = np.isin(self.features.column_of, list(self.tallies.tables))
         return (slopes / units_of(self.features, self.model))[:, outcomes]
 
 
 def _popular_items(model: Model, people: float, noise: float) -> Integers:
     """As many of the commonest items as would each stand out from the noise in a quarter of an area."""
-    coverage = coverage_of(model).astype(np.float32)
+    coverage = model.coverage.astype(np.float32)
     order = np.argsort(-coverage, kind="stable")[:_ITEMS]
     lengths = np.array([length_of(1.5 * values) for values in np.cumsum(coverage[order], dtype=np.float64)])
     clear = coverage[order] * people / 4 * _GROUP_NOISE >= noise * lengths

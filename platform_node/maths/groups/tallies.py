@@ -7,6 +7,7 @@ so a record moves all the tables together by at most 1.
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -188,7 +189,7 @@ def _treatment(features: Features, model: Model, at: int) -> Treatment:
     cuts = cuts[(low < cuts) & (cuts < high)]
     edges = np.unique(np.r_[cuts, [0.0] if low == 0 else [] if len(cuts) else [(low + high) / 2]])
     names = [f"{edge:.12g}" for edge in edges]
-    between = (f"over {lower}, up to {upper}" for lower, upper in zip(names, names[1:], strict=False))
+    between = (f"over {lower}, up to {upper}" for lower, upper in pairwise(names))
     first = "0" if low == 0 else f"up to {names[0]}"
     return Treatment(at, (first, *between, f"over {names[-1]}"), edges)
 

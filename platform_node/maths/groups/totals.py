@@ -11,7 +11,6 @@ import numpy as np
 
 from platform_node.maths.cells import Cells, Floats, Integers, SparseCells
 from platform_node.maths.features import Features
-from platform_node.maths.groups.expectations import coverage_of
 from platform_node.maths.model import Model
 
 _MARK = 0.7  # what a gap, or an item that is present, adds to its count
@@ -47,7 +46,7 @@ class Totals:
         self._marks = np.searchsorted(columns, features.column_of[self.tallied])
         self.units = units_of(features, model)[self.tallied]
         self.width = 1 + len(columns) + len(self.tallied)
-        values = (1 + _MARK**2) * coverage_of(model)[columns].sum() if features.study.items else len(columns)
+        values = (1 + _MARK**2) * model.coverage[columns].sum() if features.study.items else len(columns)
         self.length = length_of(values)
         self._count_weight = math.sqrt(_COUNT_ROOM * squared_room(values))
         self._room = math.sqrt(squared_room(values)) * (1 if clipped else _UNCLIPPED)
