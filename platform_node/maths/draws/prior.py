@@ -15,7 +15,9 @@ from platform_node.maths.draws.design import Design
 
 # Hospitals differ, so however large the federation, it counts as no more than this many of a site's records.
 _MOST_RECORDS = 200
-_FADING = 600  # beside n values of the site's own, the prior is worth at most this over n
+_FADING = (
+    600  # beside n values of the site's own, the prior is worth at most this over n, or less if it is blurred
+)
 _MOST_PREDICTORS = 80
 _RECORDS_PER_PREDICTOR = 3
 
@@ -39,6 +41,7 @@ class SharedMoments:
         self.mean, self.covariance = np.zeros(size), np.eye(size)
         self.worth = np.zeros(len(layout.columns))  # in records; 0 where the model knows nothing
         self._usable = np.zeros(size, bool)
+        self._fading = _FADING / (1 + (model.blur / 0.1) ** 2) if model else 0
         if model is None:
             return
         at, own = model.coordinates, slice(layout.width)
@@ -57,7 +60,7 @@ class SharedMoments:
         """The prior of a column that is drawn from these others."""
         design, span = self.design, self.design.layout.span(position)
         rows = np.flatnonzero(design.observed[position])
-        records = max(min(self.worth[position], _FADING / max(len(rows), 1)), 1)
+        records = max(min(self.worth[position], self._fading / (len(rows) + 1e-9)), 1)
         predictors = self._predictors(position, columns, len(rows), records)
         usable = self._usable[predictors]
         used = predictors[usable]

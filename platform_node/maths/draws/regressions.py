@@ -9,7 +9,7 @@ from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.draws.design import Design
 from platform_node.maths.draws.prior import Prior
 
-_RIDGE = 0.16  # the precision of a weak prior on each slope: a standard deviation of 2.5
+_RIDGE = 0.04  # the precision of a weak prior on each slope: a standard deviation of 5
 _ROUNDING = 1e-5  # more ridge, as a share of the diagonal, which covers sums in single precision
 _FEWEST_DONORS = 30
 
@@ -35,7 +35,7 @@ class Linear:
         self.term = design.layout.starts[position]
         self.seen = design.observed[position].astype(np.float32)
         self.pseudo = _pseudo_weights(design, position, prior)
-        self.rows = np.flatnonzero(self.seen)
+        self.rows, self.gaps = np.flatnonzero(self.seen), np.flatnonzero(design.gaps[position])
         cells = design.cells[self.rows, position]
         self.actual = design.standard(position, cells)
         self.low, self.high = column.range or (0, len(column.levels) - 1)
@@ -61,14 +61,32 @@ class Linear:
         fit = root @ (terms @ departures)
         squares = max(float(departures @ departures - fit @ fit), 0) + prior.records * prior.variance
         self.deviation = math.sqrt(squares / random.chisquare(max(len(self.rows) + prior.records, 3)))
-        slopes = (fit + self.deviation * random.standard_normal(len(fit))) @ root
-        self.expected = shared + slopes.astype(np.float32) @ terms
+        fitted = shared + (fit @ root).astype(np.float32) @ terms
+        change = (self.deviation * random.standard_normal(len(fit)) @ root).astype(np.float32) @ terms
         if self.has_donors:
-            # Resampling the donors adds the uncertainty about the residuals' distribution.
-            donors = random.integers(len(self.rows), size=len(self.rows))
-            estimates = self.expected[self.rows[donors]]
-            order = np.argsort(estimates)
-            self.donors, self.estimates = donors[order], estimates[order]
+            # A skewed column is flat at one end of its estimates and steep at the other, so one more term
+            # lets them bend. It is made orthogonal to the others, which spares a second fit.
+            spread = float(fitted.std()) + 1e-6
+            bend = np.sqrt(1 + ((fitted - fitted.mean()) / spread) ** 2)
+            bend -= (root @ (terms @ (weights * bend)) @ root).astype(np.float32) @ terms
+            information = float(self.seen @ bend**2) + (self.deviation / spread) ** 2 + 1e-6
+            slope = float((self.seen * bend) @ (actual - fitted)) / information
+            fitted += min(max(slope, -spread), spread) * bend  # any more would turn one end around
+            change += self.deviation * random.standard_normal() / math.sqrt(information) * bend
+            self._choose_donors(fitted[self.rows], random)
+            # Errors in the fitted and in the drawn slopes both spread the draws, which would weaken the
+            # column's coefficient in an analysis. The residuals shrink by as much.
+            excess = 2 * float(change[self.gaps].var()) - float(change[self.rows].var())
+            self.residuals *= math.sqrt(min(max(1 - excess / (self.residuals.var() + 1e-12), 0.5), 1))
+        self.expected = fitted + change
+
+    def _choose_donors(self, estimates: Floats, random: np.random.Generator) -> None:
+        """Resampling adds the uncertainty about the residuals. That of their mean is in the intercept."""
+        residuals = self.actual - estimates
+        donors = random.integers(len(estimates), size=len(estimates))
+        self.donors = donors = donors[np.argsort(estimates[donors])]
+        self.estimates = estimates[donors]
+        self.residuals = residuals[donors] + (residuals.mean() - residuals[donors].mean())
 
     def sample(self, rows: Integers, random: np.random.Generator) -> Floats:
         expected = self.expected[rows]
@@ -78,9 +96,8 @@ class Linear:
         reach = max(int(math.sqrt(count) / 2), 5)
         places = np.searchsorted(self.estimates, expected).clip(reach, count - reach)
         places += random.integers(-reach, reach, len(rows))
-        donors = self.donors[places]
-        cells = self._valid(self.actual[donors] + (expected - self.estimates[places]))
-        return np.where(self.is_zero[donors], 0, cells) if self.has_zeros else cells
+        cells = self._valid(expected + self.residuals[places])
+        return np.where(self.is_zero[self.donors[places]], 0, cells) if self.has_zeros else cells
 
     def _valid(self, standard: Floats) -> Floats:
         if self.column.type == "ordinal":
@@ -159,7 +176,11 @@ class _Split:
             self.fitted = self.fitted + step / max(largest / 4, 1)
             if score @ score < tolerance + 0.1 and largest < 4:
                 break
-        self.drawn = self.fitted + (random.standard_normal(len(root)) @ root).astype(np.float32)
+        change = (random.standard_normal(len(root)) @ root).astype(np.float32)
+        # Averaged over draws, uncertain slopes flatten the curve. It is made steeper by as much.
+        variances = chances * (1 - chances)
+        flattening = float((trials * variances**2).sum() / (trials @ variances) * (change @ terms).var())
+        self.drawn = self.fitted * (1 + min(flattening, 0.3)) + change
         # Uncertain slopes would make a rare level commoner. So the intercept is fitted again to the drawn
         # slopes, and then given its own uncertainty.
         logits, shift = self.drawn @ terms, 0.0
