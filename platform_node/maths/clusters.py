@@ -1,17 +1,19 @@
 """Clusters: private cells of the embedding, and k clusters put together from them.
 
-`cluster_cells` spends privacy once, in the build. `group` is arithmetic on its result, for any k.
+`cluster_cells` and `count_members` spend privacy once, in the build. `group` is arithmetic on their result.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from statistics import NormalDist
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kinhash_protocol import limits
 from platform_node.maths.cells import Arrays, Floats, Integers
 from platform_node.maths.model import ClusterCells
 from platform_node.maths.private_sum import Budget, Rounds, Sum
@@ -20,6 +22,8 @@ from platform_node.maths.randomness import Stream
 _BLOCK = 4096
 _RESTARTS = 12
 _MARGIN = 3.0  # a cluster's size must pass min_group by this many standard deviations of its noise
+_USUAL_K = 8  # more clusters than this are seldom asked for, so their sizes get twice the noise
+_empty: Callable[[], Any] = partial(np.empty, 0)
 
 
 @dataclass(frozen=True)
@@ -31,25 +35,37 @@ class Profiles:
     low: Floats  # the valid range of each feature
     high: Floats
     category: Integers  # features with the same number add up to 1; -1 for the others
+    presence: Floats = field(default_factory=_empty)  # see `MeasuredCells`
 
 
 @dataclass(frozen=True)
 class MeasuredCells(ClusterCells):
-    """Cells with what it takes to merge them well. The added fields are those of `Profiles`."""
+    """Cells with what it takes to merge them well. Builds of version 0.1 lack the fields with defaults."""
 
-    counts: Floats
+    counts: Floats  # this and the next three are those of `Profiles`
     low: Floats
     high: Floats
     category: Integers
     noise: float  # the standard deviation of each size
+    # Three tables of cells by features: the noisy count of those with a value, the variance of that noise,
+    # and what the count would be if gaps fell evenly.
+    presence: Floats = field(default_factory=_empty)
+    partitions: Integers = field(default_factory=_empty)  # a row for each k: each cell's cluster
+    members: Floats = field(default_factory=_empty)  # for each k in turn, the noisy count of each cluster
+    member_noise: Floats = field(default_factory=_empty)  # the standard deviation of each of those
+    member_centres: Floats = field(default_factory=_empty)
 
     def arrays(self) -> Arrays:
-        return {f"cluster_{field.name}": np.atleast_1d(getattr(self, field.name)) for field in fields(self)}
+        return {f"cluster_{part.name}": np.atleast_1d(getattr(self, part.name)) for part in fields(self)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "MeasuredCells":
-        stored = [(field, arrays[f"cluster_{field.name}"]) for field in fields(cls)]
-        return cls(*(float(array[0]) if field.type is float else array for field, array in stored))  # type: ignore[arg-type]
+        stored: dict[str, Any] = {
+            part.name: float(arrays[name][0]) if part.type is float else arrays[name]
+            for part in fields(cls)
+            if (name := f"cluster_{part.name}") in arrays
+        }
+        return cls(**stored)
 
 
 # Given each of this site's records' cell, and the cells' noisy sizes and centres. It spends its own share.
@@ -61,8 +77,9 @@ class Clustering:
     """Largest cluster first."""
 
     sizes: Floats
+    noise: Floats  # the standard deviation of each size; NaN in a build of version 0.1, whose sizes are rough
     centres: Floats
-    profiles: Floats  # clusters by features
+    profiles: Floats  # clusters by features; NaN where a cluster may have nobody with a value
     explained: float  # the share of the scatter that lies between clusters
 
     def assign(self, embedding: Floats) -> Integers:
@@ -127,7 +144,7 @@ def cluster_cells(
     found = yield from profiler(members, np.append(sizes, 0), np.vstack([centres, np.zeros(dimensions)]))
     return MeasuredCells(
         sizes, centres, found.means[:-1], scatter, found.counts[:-1], found.low, found.high, found.category,
-        blur / 0.4,
+        blur / 0.4, found.presence[:, :-1] if found.presence.size else found.presence,
     )  # fmt: skip
 
 
@@ -144,8 +161,74 @@ def leading_axes(covariance: Floats, count: int, stream: Stream) -> Floats:
     return axes
 
 
+def count_members(
+    cells: MeasuredCells, embedding: Floats, min_group: int, budget: Budget, share: float, rate: float = 1.0
+) -> Rounds[MeasuredCells]:
+    """Fix the clusters for every k, and count their members with one more sum.
+
+    A record belongs to the nearest cluster, which need not be the one that its cell went into, so the cells'
+    sizes would mislead. `embedding` has this site's matchable records, of a sample taken at this `rate`.
+    """
+    if rate < 1:
+        presence = cells.presence / np.reshape([rate, rate**2, rate], (3, 1, 1))
+        noise = math.hypot(cells.noise, 1) / rate
+        cells = replace(cells, sizes=cells.sizes / rate, noise=noise, presence=presence)
+    partitions = list(_partitions(cells, limits.CLUSTERS, min_group))
+    if not partitions:
+        return cells
+    centres = [_centres(cells, member) for member in partitions]
+    ks = np.array([len(member) for member in partitions])
+    weights = np.where(ks > _USUAL_K, 0.5, 1.0)
+    counts = np.concatenate([np.bincount(_nearest(embedding, own), minlength=len(own)) for own in centres])
+    # A record adds each k's weight to one of that k's counts.
+    sensitivity, each = math.sqrt(weights @ weights), np.repeat(weights, ks)
+    total = (yield Sum("cluster sizes", counts * each, sensitivity, share)) / each
+    # Every k counts the same people, so together they know the total better than any one does.
+    totals = np.add.reduceat(total, np.cumsum(ks) - ks)
+    total += np.repeat((np.average(totals, weights=weights**2 / ks) - totals) / ks, ks)
+    variances = (budget.noise(sensitivity, share) / each) ** 2 + np.maximum(total, 0) * (1 - rate)
+    return replace(
+        cells,
+        partitions=np.array([member.argmax(axis=0) for member in partitions]),
+        members=np.rint(total / rate),
+        member_noise=np.sqrt(variances) / rate,
+        member_centres=np.vstack(centres),
+    )
+
+
 def group(cells: ClusterCells, k: int, min_group: int) -> Clustering:
-    """Up to k clusters of at least `min_group` people: a weighted k-means of the cells."""
+    """Up to k clusters of at least `min_group` people."""
+    weights = np.maximum(np.rint(cells.sizes), 1)
+    for member, sizes, noise, centres in _candidates(cells, k, min_group):
+        # The cells have already passed the margin, so the members' count needs less of one.
+        if len(member) <= k and (sizes - np.nan_to_num(noise) * (len(member) > 1) >= min_group).all():
+            order = np.argsort(-sizes, kind="stable")
+            middle = (_centres(cells, np.ones((1, len(weights)))) ** 2).sum()
+            between = np.average((centres**2).sum(axis=1), weights=member @ weights)
+            explained = float(np.clip((between - middle) / max(cells.scatter - middle, 1e-12), 0, 1))
+            profiles = _profiles(cells, member[order], min_group)
+            return Clustering(sizes[order], noise[order], centres[order], profiles, explained)
+    return Clustering(weights[:0], weights[:0], cells.centres[:0], cells.profiles[:0], 0.0)
+
+
+def _candidates(
+    cells: ClusterCells, k: int, min_group: int
+) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
+    """From most clusters to fewest: clusters by cells, their sizes, the noise in those, and their centres."""
+    if isinstance(cells, MeasuredCells) and len(cells.partitions):
+        start = 0
+        for labels in cells.partitions:
+            member = (labels == np.unique(labels)[:, None]).astype(np.float64)
+            own = slice(start, start := start + len(member))
+            yield member, cells.members[own], cells.member_noise[own], cells.member_centres[own]
+    else:
+        for member in _partitions(cells, k, min_group):
+            sizes = member @ np.maximum(np.rint(cells.sizes), 1)
+            yield member, sizes, np.full(len(member), np.nan), _centres(cells, member)
+
+
+def _partitions(cells: ClusterCells, k: int, min_group: int) -> Iterator[Floats]:
+    """Weighted k-means of the cells, from k clusters down to one. Each result is clusters by cells."""
     noise = cells.noise if isinstance(cells, MeasuredCells) else 0.0
     points = _snap(cells.centres, cells.scatter)
     weights = np.maximum(np.rint(cells.sizes), 1)
@@ -153,7 +236,8 @@ def group(cells: ClusterCells, k: int, min_group: int) -> Clustering:
     def too_small(member: Floats) -> NDArray[np.bool_]:
         return np.asarray(member @ weights - _MARGIN * noise * np.sqrt(member.sum(axis=1)) < min_group)
 
-    for count in range(min(k, len(points), int(weights.sum() // min_group)), 0, -1):
+    count = min(k, len(points), int(weights.sum() // min_group))
+    while count > 0:
         best, most = None, -1.0
         for draws in Stream(bytes(32), "k-means").uniform(_RESTARTS, count):
             pull = weights
@@ -164,17 +248,17 @@ def group(cells: ClusterCells, k: int, min_group: int) -> Clustering:
                     break
                 # Outliers that took a cluster for themselves lose their pull, and so join the nearest.
                 pull = np.where(member[small].any(axis=0), 2.0**-20, pull)
-            sizes = member @ weights
-            between = float(((((member * weights) @ points) ** 2).sum(axis=1) / sizes).sum())
+            between = math.fsum((member @ weights) * (_centres(cells, member) ** 2).sum(axis=1))
             if not small.any() and between > most:
-                best, most = member[np.argsort(-sizes, kind="stable")], between
+                best, most = member, between
         if best is not None:
-            sizes = best @ weights
-            centres = (best * weights) @ points / sizes[:, None]
-            middle = ((weights @ points / weights.sum()) ** 2).sum()
-            explained = (most / weights.sum() - middle) / max(cells.scatter - middle, 1e-12)
-            return Clustering(sizes, centres, _profiles(cells, best), float(np.clip(explained, 0, 1)))
-    return Clustering(weights[:0], points[:0], cells.profiles[:0], 0.0)
+            yield best
+        count = (count if best is None else len(best)) - 1
+
+
+def _centres(cells: ClusterCells, member: Floats) -> Floats:
+    weights = member * np.maximum(np.rint(cells.sizes), 1)
+    return _snap(weights @ _snap(cells.centres, cells.scatter) / weights.sum(axis=1)[:, None], cells.scatter)
 
 
 def _first_buckets(embedding: Floats, covariance: Floats, bits: int, key: bytes) -> Integers:
@@ -209,7 +293,7 @@ def _k_means(points: Floats, weights: Floats, draws: Floats, scatter: float) -> 
     return member
 
 
-def _profiles(cells: ClusterCells, member: Floats) -> Floats:
+def _profiles(cells: ClusterCells, member: Floats, min_group: int) -> Floats:
     counts = cells.counts if isinstance(cells, MeasuredCells) else cells.sizes[:, None]
     counts = np.maximum(counts, 1e-9)
     means: Floats = np.array(
@@ -220,7 +304,24 @@ def _profiles(cells: ClusterCells, member: Floats) -> Floats:
         for number in np.unique(cells.category[cells.category >= 0]):
             levels = means[:, cells.category == number] + 1e-12
             means[:, cells.category == number] = levels / levels.sum(axis=1, keepdims=True)
+        if cells.presence.size:
+            means[_may_lack(member @ cells.sizes, *(member @ cells.presence), min_group)] = np.nan
     return means
+
+
+def _may_lack(
+    sizes: Floats, counts: Floats, variances: Floats, even: Floats, min_group: int
+) -> NDArray[np.bool_]:
+    """Clusters by features: where there is a real chance that next to nobody has a value."""
+    rates = np.clip(even / sizes[:, None], 1e-9, 1)
+    few = np.maximum(0.05 * even, min(min_group, sizes.min() / 2))
+    # The odds of "next to nobody" against "some share of the cluster", first from how common gaps are.
+    spread = variances + (0.5 * sizes[:, None]) ** 2 * rates * (1 - rates) + 1e-9
+    odds = np.log(2 * (1 - rates) ** 2 + 1e-12) + np.log(spread / (variances + 1e-9)) / 2
+    odds += (counts - even) ** 2 / spread / 2 - np.maximum(counts - few, 0) ** 2 / (variances + 1e-9) / 2
+    # A cluster cannot lack a column if it is much larger than the number of gaps in all.
+    possible = (sizes.sum() - even.sum(axis=0)) > sizes[:, None] / 2
+    return np.asarray(possible & (odds > math.log(0.25)))
 
 
 def _snap(points: Floats, scatter: float) -> Floats:

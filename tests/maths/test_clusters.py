@@ -41,7 +41,7 @@ def test_every_k_gives_valid_clusters_of_at_least_min_group(count, epsilon):
         assert 1 <= len(clusters.sizes) <= k
         assert (clusters.sizes >= 10).all()
         assert (np.diff(clusters.sizes) <= 0).all()
-        assert ((clusters.profiles >= cells.low) & (clusters.profiles <= cells.high)).all()
+        assert not ((clusters.profiles < cells.low) | (clusters.profiles > cells.high)).any()
         assert clusters.profiles[:, 7:11].sum(axis=1) == pytest.approx(1)
         assert 0 <= clusters.explained <= (1 if k > 1 else 1e-9)
 
@@ -54,6 +54,46 @@ def test_a_small_noisy_study_s_profiles_stay_near_its_members():
         members = clusters.assign(model.embed(cells))
         errors.append(clusters.profiles - [cells[members == number].mean(axis=0) for number in range(5)])
     assert np.std(errors) < 0.15  # the profiles' own sum has 0.2 of noise
+
+
+def test_sizes_are_within_their_stated_noise_of_the_members():
+    cells, errors = factors(2500, 12), []
+    cells[:200] = np.nan  # these belong to no cluster
+    for seed in range(3):
+        model = build(numbers(12), cells, seed=seed)
+        for k in (2, 3, 5, 7, 12):
+            clusters = group(model.cluster_cells, k, 10)
+            counts = np.bincount(clusters.assign(model.embed(cells[200:])), minlength=len(clusters.sizes))
+            errors += [*(clusters.sizes - counts) / clusters.noise]
+            assert clusters.noise.max() < (20 if k < 8 else 40)
+    assert 0.7 < np.std(errors) < 1.2 and np.abs(errors).max() < 3.5
+
+
+def test_the_sizes_of_a_sampled_study_state_the_sampling_error(monkeypatch):
+    monkeypatch.setattr("platform_node.maths.columns.model.ENOUGH", 2000)
+    cells = factors(10_000, 3)
+    model = build(numbers(3), cells, math.inf)
+    clusters = group(model.cluster_cells, 8, 10)
+    errors = (clusters.sizes - np.bincount(clusters.assign(model.embed(cells)))) / clusters.noise
+    assert 0.4 < np.std(errors) < 1.6
+
+
+@pytest.mark.parametrize("epsilon", [8.0, math.inf])
+def test_a_profile_leaves_out_a_column_that_its_members_lack(epsilon):
+    cells = factors(4000, 5)
+    cells[:1500, :3] += 8
+    cells[:1500, 4] = np.nan
+    model = build(numbers(5), cells, epsilon)
+    profiles = group(model.cluster_cells, 2, 10).profiles
+    assert np.argwhere(np.isnan(profiles)).tolist() == [[1, 4]]
+
+
+def test_cells_stored_by_version_0_1_still_give_clusters():
+    names = ["sizes", "centres", "profiles", "scatter", "counts", "low", "high", "category", "noise"]
+    arrays = cells_at([-4, 0, 9], [100, 60, 30], 2.0).arrays()
+    stored = MeasuredCells.from_arrays({f"cluster_{name}": arrays[f"cluster_{name}"] for name in names})
+    clusters = group(stored, 2, 10)
+    assert clusters.sizes.tolist() == [160, 30] and np.isnan(clusters.noise).all()
 
 
 def test_a_small_group_joins_its_neighbour_and_noise_raises_the_bar():

@@ -70,7 +70,7 @@ def test_those_builds_ask_for_every_kind_of_sum():
     assert {"means and variances, round 2", "means and variances, round 3"} <= labels
     assert {label.partition(",")[0] for label in labels} == {
         "records", "histograms", "means and variances", "covariance", "residuals along the first curves",
-        "residuals by bucket", "residuals along the second curves", "cluster cells", "cluster profiles",
+        "residuals by bucket", "residuals along the second curves", "cluster cells", "cluster sizes", "cluster profiles",
     }  # fmt: skip
 
 

@@ -72,7 +72,8 @@ def test_typical_records_reach_the_bound_and_stay_within_it():
 @pytest.mark.parametrize(("kind", "epsilon"), BUILDS)
 def test_a_replay_repeats_its_sums_and_keeps_the_budget(kind, epsilon):
     study, table, totals, first = baseline(kind, epsilon)
-    assert 0.99 < sum(part.share for part in first) <= 1 + 1e-9
+    # Where noise leaves no cluster, the 1% for their sizes stays unspent.
+    assert 0.98 < sum(part.share for part in first) <= 1 + 1e-9
     assert len(first) <= 30
     for before, after in zip(first, replay(study, table, epsilon, totals), strict=True):
         assert np.array_equal(before.values, after.values)

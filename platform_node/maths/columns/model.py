@@ -1,7 +1,7 @@
 """The model of a study with [columns]: how it is built, stored and asked."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -66,18 +66,20 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
         )
 
     embedding = Embedding.choose(coordinates, gaussian, key)
+    positions = embedding.of_cells(cells)
     found = yield from clusters.cluster_cells(
-        embedding.of_cells(cells),
-        partial(profiles.describe, embedding, scale, cells, budget, 0.3 * clustering),
+        positions,
+        partial(profiles.describe, embedding, scale, cells, budget, 0.25 * clustering),
         population=sampled,
         scatter=float(np.float32(np.trace(embedding.covariance))),
         budget=budget,
-        share=0.7 * clustering,
+        share=0.6 * clustering,
         key=key,
         covariance=embedding.covariance,
     )
-    if rate < 1:
-        found = replace(found, sizes=found.sizes / rate, noise=math.hypot(found.noise, 1) / rate)
+    found = yield from clusters.count_members(
+        found, positions[layout.matchable(cells)], study.privacy.min_group, budget, 0.15 * clustering, rate
+    )
     return ColumnModel(population, haze, scale, coordinates, gaussian, corrected, embedding, found)
 
 

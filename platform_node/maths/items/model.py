@@ -37,15 +37,19 @@ def fit(study: Study, cells: SparseCells, budget: Budget, key: bytes) -> Rounds[
 
     own = factors.positions(values)[:, 1:]
     projection = yield from _projection(factors, counts, own, census.population, budget)
+    positions = own @ projection
     found = yield from clusters.cluster_cells(
-        own @ projection,
+        positions,
         partial(_profiles, units, factors, projection),
         population=census.population,
         scatter=float(factors.rank),
         budget=budget,
-        share=_CLUSTER_SHARE,
+        share=0.85 * _CLUSTER_SHARE,
         key=key,
         covariance=projection.T @ projection,
+    )
+    found = yield from clusters.count_members(
+        found, positions[np.diff(cells.starts) > 0], study.privacy.min_group, budget, 0.15 * _CLUSTER_SHARE
     )
     influence = float(np.average(factors.influence, weights=counts))
     depth = census.active * census.cells / cells.width
