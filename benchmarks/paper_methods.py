@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from platform_node.maths.sim_sets import SimSetMeans
 from scipy.sparse import csr_array
 
 import kinhash
@@ -17,7 +18,6 @@ from kinhash.evaluation.scoring import means
 from kinhash_protocol.study import Study
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.features import Features
-from platform_node.maths.frozen_groups import SimSetMeans
 from platform_node.maths.hashing.paper import PaperScheme
 
 

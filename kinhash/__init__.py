@@ -19,17 +19,19 @@ from kinhash_protocol.errors import (
 
 if TYPE_CHECKING:
     from kinhash.api.simulation import Federation, simulate
-    from kinhash.api.site import Clusters, Site, connect
+    from kinhash.api.site import Clusters, Cohort, Referral, Site, connect
     from kinhash.evaluation import Evaluation, evaluate
 
 __all__ = [
     "Clusters",
+    "Cohort",
     "DataError",
     "Evaluation",
     "Federation",
     "KinhashError",
     "KinhashWarning",
     "NotFoundError",
+    "Referral",
     "RefusedError",
     "SetupError",
     "Site",
@@ -43,6 +45,8 @@ __all__ = [
 # Loaded on first use, so that the command line starts without pandas and gRPC.
 _MODULES = {
     "Clusters": "api.site",
+    "Cohort": "api.site",
+    "Referral": "api.site",
     "Site": "api.site",
     "connect": "api.site",
     "Evaluation": "evaluation",

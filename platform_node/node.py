@@ -12,18 +12,20 @@ from kinhash_protocol.signing import Identity
 from kinhash_protocol.v1.service_pb2 import Call, Reply
 from kinhash_protocol.v1.study_pb2 import Welcome
 from platform_node.maths.randomness import subkey
+from platform_node.network.contacts import Contacts
 from platform_node.network.dialling import Route
 from platform_node.network.link import Link
 from platform_node.privacy import ledger
 from platform_node.privacy.policy import PolicyFile
 from platform_node.queries.answering import Answerer
-from platform_node.queries.asking import Asker
-from platform_node.queries.queries import Queries
-from platform_node.queries.references import Answers
+from platform_node.queries.desk import Desk
+from platform_node.queries.referrals.courier import Courier
+from platform_node.storage import referrals
+from platform_node.storage.answers import Answers
 from platform_node.storage.arrays import ArrayStore
 from platform_node.storage.store import Store
 from platform_node.studies.approvals import Studies
-from platform_node.studies.build import Site
+from platform_node.studies.context import Context
 from platform_node.studies.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -42,20 +44,27 @@ class Node:
         route = Route(settings["address"], settings["trusted_ca"], settings.get("proxy"))
         link = Link(route, identity, self._serve, self._on_welcome)
         policy = PolicyFile(home / "policy.toml")
-        self.site = Site(identity, store, ArrayStore(home / "builds"), Journal(store), link, policy, Signal())
-        self.studies = Studies(self.site, approve_only=approve_only)
-        self.answers = Answers(store, identity.site, subkey(secret, "references"))
-        self.approve_only = approve_only
-        self._answerer = Answerer(self.site, self.answers, settings.get("contact", ""))
-        self.queries = Queries(
-            self.site, self.studies, Asker(self.site, self.studies.builds, self._answerer.own_records)
+        self.context = Context(
+            identity,
+            store,
+            ArrayStore(home / "builds"),
+            Journal(store),
+            Answers(store, subkey(secret, "references")),
+            link,
+            Contacts(identity, store),
+            policy,
+            Signal(),
         )
+        self.approve_only = approve_only
+        self.studies = Studies(self.context, approve_only=approve_only)
+        self.desk = Desk(self.context, self.studies)
+        self.courier = Courier(self.desk)
+        self._answerer = Answerer(self.desk)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        tasks = [
-            asyncio.create_task(job) for job in (self.site.link.run(), self.studies.run(), self._keep_up())
-        ]
+        jobs = (self.context.link.run(), self.studies.run(), self.courier.run(), self._keep_up())
+        tasks = [asyncio.create_task(job) for job in jobs]
         try:
             yield
         finally:
@@ -65,24 +74,24 @@ class Node:
 
     async def _serve(self, call: Call) -> Reply:
         if call.HasField("question"):
-            return Reply(
-                answer=self._answerer.answer(
-                    self.studies.builds.get(call.question.fingerprint), call.question
-                )
-            )
+            return Reply(answer=await self._answerer.answer(call.question))
         if call.HasField("fetch") and call.fetch.fingerprint in self.studies.builds:
-            return Reply(part=await self.site.journal.serve(call.fetch))
-        raise RefusedError(f"Site {self.site.name} has not approved that build, or does not know that call.")
+            return Reply(part=await self.context.journal.serve(call.fetch))
+        raise RefusedError(
+            f"Site {self.context.site} has not approved that build, or does not know that call."
+        )
 
     def _on_welcome(self, welcome: Welcome) -> None:
-        ledger.recover_approvals(self.site.store, welcome)
+        ledger.recover_approvals(self.context.store, welcome)
 
     async def _keep_up(self) -> None:
         while True:
             await asyncio.sleep(60)
             try:
-                self.answers.expire()
-                self.site.store.erase_history()
+                self.context.answers.expire()
+                referrals.expire(self.context.store)
+                self.studies.expire()
+                self.context.store.erase_history()
             except Exception as error:  # such as a full disk; the next day tries again
                 log.error("%s", describe_fault(error))
             await asyncio.sleep(24 * 3_600)

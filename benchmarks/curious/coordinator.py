@@ -4,6 +4,7 @@ import secrets
 from unittest import mock
 
 import numpy as np
+from platform_node.maths.hashing.scheme import scheme_for
 from scipy.sparse import csr_array
 from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import ExtraTreesRegressor
@@ -14,7 +15,6 @@ from coordinator.routing.router import Router
 from coordinator.storage import schema
 from coordinator.storage.merged_tables import read_runs
 from kinhash_protocol.packing import WORD
-from platform_node.maths.hashing.scheme import scheme_for
 
 _PAIRS = 20_000  # scored, and learnt from for each set of planes
 

@@ -23,7 +23,7 @@ from kinhash_protocol.decoding import decode, printable
 from kinhash_protocol.errors import RefusedError, UnavailableError, describe_fault
 from kinhash_protocol.exchange import Exchange
 from kinhash_protocol.v1 import service_pb2, study_pb2
-from kinhash_protocol.v1.build_pb2 import Fetch
+from kinhash_protocol.v1.build_pb2 import Fetch, Signed
 from kinhash_protocol.v1.identity_pb2 import Challenge, Hello, JoinRequest, JoinResponse
 from kinhash_protocol.v1.service_pb2 import Call, ConnectRequest, ConnectResponse, Frame, Reply
 from kinhash_server.throttle import Throttle, network_of
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 Context = grpc.aio.ServicerContext[Any, Any]
 _Message = TypeVar("_Message", bound=Message)
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["CoordinatorService"].full_name
+_CONTACT_BYTES = 1_024
 _BROKEN = (grpc.aio.BaseError, grpc.aio.InternalError)
 
 
@@ -45,6 +46,7 @@ class Service:
         self._fetching: defaultdict[tuple[str, str], asyncio.Semaphore] = defaultdict(
             partial(asyncio.Semaphore, limits.PARTS_IN_FLIGHT)
         )
+        self._contacts: dict[str, Signed] = {}
         self.uploads = Uploads(registry)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -111,12 +113,13 @@ class Service:
 
     async def _log_in(self, context: Context) -> tuple[Hello, int]:
         hello = (await _from_stranger(ConnectRequest, context)).hello
-        # 1. Agree on a version.
-        version = max(set(hello.protocol_versions[:20]) & set(limits.PROTOCOL_VERSIONS), default=0)
-        if not version:
+        # 1. Take the node's version. Every version logs in alike, so an older node can prove who it is.
+        offered = hello.protocol_versions[:20]
+        version = min(max(offered, default=0), limits.PROTOCOL_VERSION)
+        if version not in offered:
             raise RefusedError(
-                f"This node speaks protocol versions {list(hello.protocol_versions[:20])}; the coordinator "
-                f"speaks {list(limits.PROTOCOL_VERSIONS)}. Install a Kinhash that speaks one of the latter."
+                f"The coordinator speaks protocol version {limits.PROTOCOL_VERSION}. Ask its operator to "
+                "upgrade it."
             )
         # 2. The node signs a nonce that is fresh for this stream, so a recorded login is of no use.
         nonce = secrets.token_bytes(32)
@@ -132,6 +135,13 @@ class Service:
             signing.verify(member, signature, signing.login_context(hello.site, version, nonce))
         except RefusedError:
             raise refusal from None
+        if version != limits.PROTOCOL_VERSION:
+            self._presence.outdated(hello.site, printable(hello.software, 40))
+            raise RefusedError(
+                f"This node speaks protocol version {version}, and the coordinator speaks "
+                f"{limits.PROTOCOL_VERSION}. "
+                "Upgrade Kinhash on this node. Its home opens as it is."
+            )
         approvals = self._registry.state.approvals.get(hello.site)  # so no login waits for the database
         await context.write(ConnectResponse(welcome=study_pb2.Welcome(approvals=approvals)))
         # 4. A revocation while we waited found no stream to cut.
@@ -201,6 +211,8 @@ class Service:
                 key: printable(stages[key], 300) for key in stages.keys() & registry.state.builds
             }
             self._presence.heard(site, stream)
+        if sync.contact.ByteSize() <= _CONTACT_BYTES:
+            self._contacts[site] = Signed(content=sync.contact.content, signature=sync.contact.signature)
         await registry.changed.until(lambda: registry.version != sync.version, limits.HEARTBEAT_SECONDS)
         standing = study_pb2.Standing(version=registry.version)
         for fingerprint in stages.keys() & registry.state.ended:
@@ -215,7 +227,10 @@ class Service:
                     left=[name for name, part in members.items() if part.has_left],
                     offline=[name for name in members if name not in self._presence.streams],
                     upload=members[site].upload or "",
+                    declining=build.declining,
                 )
+                for name in members.keys() & self._contacts.keys() - {site}:
+                    standing.contacts[name].CopyFrom(self._contacts[name])
             elif fingerprint in stages and site in members:
                 standing.builds.add(fingerprint=fingerprint, phase=study_pb2.PHASE_ENDED)
         return standing

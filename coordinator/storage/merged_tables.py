@@ -60,33 +60,21 @@ class MergedTables:
         first["count"] = self.sizes[in_first_table]
         self._largest = first[np.lexsort((first["token"], ~first["count"]))[: limits.CLUSTERS]]
 
-    def candidates(self, tokens: NDArray[np.uint64], most: int | None, asker: str) -> dict[str, NDArray[Any]]:
-        """Each site's ranges of record ids in these buckets, taken in order up to about `most` rows.
+    def counts(self, tokens: NDArray[np.uint64]) -> dict[str, NDArray[Any]]:
+        """How many pairs each site has under each token."""
+        return {site: ranges["count"] for site, ranges in self.candidates(tokens).items()}
 
-        The asker's rows and the others' have a cap each: their share of the records, rounded up to quarters.
-        Under one cap, the cut in its own rows would tell the asker the others' bucket sizes.
-        """
+    def candidates(self, tokens: NDArray[np.uint64]) -> dict[str, NDArray[Any]]:
+        """Each site's one range of record ids under each token. It is empty where the site has none."""
         runs, places = self._find(tokens)
-        if most is not None and len(runs):
-            own = self._records[number := self.sites.index(asker)]
-            caps = [-(-most * -(-4 * part // self.records) // 4) for part in (self.records - own, own)]
-            sides, counts = 2 * places + (runs["site"] == number), runs["count"].astype(np.int64)
-            sizes = np.bincount(sides, counts, 2 * len(tokens)).astype(np.int64).reshape(-1, 2)
-            room = np.minimum(sizes - sizes.cumsum(axis=0) + caps, sizes)
-            # Every site gives up the same share of the last bucket.
-            runs["count"] = counts = -(-room.take(sides) * counts // sizes.take(sides))
-            runs = runs.compress(counts > 0)
-        ranges, owners = np.empty(len(runs), RANGE), runs["site"].copy()
-        ranges["first"], ranges["count"] = runs["first"], runs["count"]
-        return {site: ranges.compress(owners == number) for number, site in enumerate(self.sites)}
-
-    def largest_buckets(self, k: int, smallest: int) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
-        """The first table's k largest buckets as runs, and each site's one range in each."""
-        buckets = self._largest[self._largest["count"] >= smallest][:k]
-        runs, places = self._find(buckets["token"])
-        ranges = np.zeros((len(self.sites), len(buckets)), RANGE)
+        ranges = np.zeros((len(self.sites), len(tokens)), RANGE)
         ranges[runs["site"], places] = runs[["first", "count"]]
-        return buckets, dict(zip(self.sites, ranges, strict=True))
+        return dict(zip(self.sites, ranges, strict=True))
+
+    def largest_buckets(self, k: int, smallest: int) -> NDArray[Any]:
+        """The first table's k largest buckets, as runs."""
+        buckets: NDArray[Any] = self._largest[self._largest["count"] >= smallest][:k]
+        return buckets
 
     def _find(self, tokens: NDArray[np.uint64]) -> tuple[NDArray[Any], NDArray[np.intp]]:
         """The runs that have these tokens, in their order, and each run's place among the tokens."""

@@ -6,6 +6,7 @@ from typing import Literal
 from coordinator.storage.merged_tables import MergedTables
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
 from kinhash_protocol.manifest import Manifest
+from kinhash_protocol.packing import NO_INDEX
 from kinhash_protocol.v1.identity_pb2 import Member
 from kinhash_protocol.v1.study_pb2 import PHASE_PROPOSED, PHASE_SERVING, Approval
 
@@ -38,11 +39,15 @@ class Build:
     phase: int
     since: str
     memberships: dict[str, Membership]
-    merged: MergedTables | None  # once it serves
+    merged: MergedTables | None  # once it serves, unless its manifest is outdated
 
     @property
     def uploads(self) -> dict[str, str]:
         return {site: part.upload for site, part in self.memberships.items() if part.upload}
+
+    @property
+    def declining(self) -> list[str]:
+        return [site for site, part in self.memberships.items() if part.upload == NO_INDEX]
 
     def includes(self, site: str) -> bool:
         return site in self.memberships and not self.memberships[site].has_left

@@ -94,7 +94,7 @@ class Store:
             for row in self.rows(schema.memberships, fingerprint=fingerprint)
         }
         build = Build(manifest, phase, since, memberships, None)
-        if phase != PHASE_SERVING:
+        if phase != PHASE_SERVING or manifest.outdated:
             return build
         if before and before.merged and before.uploads == build.uploads:
             return replace(build, merged=before.merged)

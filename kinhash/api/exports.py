@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from kinhash.api.files import last_change
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.errors import DataError
 from kinhash_protocol.study import Study
@@ -35,8 +36,7 @@ class Export:
             source = str(data)
             if "://" not in source and (path := Path(data).absolute()).exists():
                 # A file's own date shows when its export job has stopped running.
-                files = [path, *path.iterdir()] if path.is_dir() else [path]
-                source, changed = str(path), min(changed, max(file.stat().st_mtime for file in files))
+                source, changed = str(path), min(changed, last_change(path))
         named = str(report.mapping.absolute()) if report.mapping else None
         return cls(report, {"source": source, "mapping": named, "data_at": timestamp(changed)})
 
@@ -56,6 +56,7 @@ def refresh(
     mapping: Path | None = None,
     *,
     allow_shorter: bool,
+    allow_changed: bool = False,
 ) -> list[tuple[dict[str, Any], Report]]:
     """Refresh the serving build and any amendment. Each is read before any is changed."""
     exports = {}
@@ -68,8 +69,8 @@ def refresh(
         export = Export.read(study_of(build), build["source"] if data is None else data, named)
         export.report.checked()
         exports[build["fingerprint"]] = export
-    options: dict[str, Any] = {"study": study, "allow_shorter": allow_shorter, "by": by}
-    return [
-        (node.call("refresh", fingerprint=fingerprint, **export.arguments(), **options), export.report)
-        for fingerprint, export in exports.items()
-    ]
+    fresh = [{"fingerprint": fingerprint, **export.arguments()} for fingerprint, export in exports.items()]
+    done = node.call(
+        "refresh", by=by, study=study, exports=fresh, allow_shorter=allow_shorter, allow_changed=allow_changed
+    )
+    return [(state, exports[state["fingerprint"]].report) for state in done]

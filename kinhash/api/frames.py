@@ -1,19 +1,16 @@
-"""A node's results as pandas objects, in the study's units and labels."""
+"""A site's whole tables, filled or clustered, as pandas objects, in the study's units and labels."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from kinhash.api.exports import study_of
 from kinhash_protocol.study import Column, Study
-from platform_node.maths.cells import Floats
+from platform_node.maths.cells import Floats, Verbatim
 from platform_node.maths.features import Features
-
-_TEXT = pd.StringDtype("pyarrow", np.nan)
-_Texts: Any = pd.arrays.ArrowStringArray
+from platform_node.records.reported import with_reported
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,29 +38,37 @@ def facts(result: dict[str, Any]) -> dict[Any, Any]:
     }
 
 
-def matches(result: dict[str, Any]) -> pd.DataFrame:
-    kinds = {"site": str, "reference": str, "similarity": float, "contact": str}
-    return _small_table(result["matches"], kinds, facts(result))
-
-
-def predictions(result: dict[str, Any]) -> pd.DataFrame:
-    kinds = {"column": str, **dict.fromkeys(("value", "low", "high", "probability", "neighbour_mean"), float)}
-    return _small_table(result["predictions"], kinds | {"neighbours": int}, facts(result))
-
-
 def filled(result: dict[str, Any], *, rounded: bool, flags: bool) -> pd.DataFrame:
-    study, arrays = study_of(result), result["arrays"]
+    study, arrays, draws = study_of(result), result["arrays"], result["draws"]
     everything = list(study.variables)
     names = [everything[position] for position in result["columns"]]
     index = _ids(study, arrays["ids"])
+    if draws:
+        index = _by_draw(1, draws, index).set_names([_unused("draw", study), study.id])
     if not rounded:
         table = pd.DataFrame(arrays["values"], index, _feature_names(study, names), copy=False)
     else:
         table = _labelled(study, names, arrays["values"], index)
+        table = with_reported(table, study, Verbatim.from_arrays(arrays), draws or 1)
     if flags:
         marks = pd.DataFrame(arrays["filled"], index, [_unused(f"{name}_filled", study) for name in names])
         table = pd.concat([table, marks], axis=1)
-    table.attrs = facts(result) | {"filled_cells": int(arrays["filled"].sum())}
+    table.attrs = facts(result) | {"filled_cells": int(arrays["filled"].sum()) // (draws or 1)}
+    return table
+
+
+def long_form(result: dict[str, Any], *, flags: bool) -> pd.DataFrame:
+    """Draws as R's mice::as.mids reads them: `.imp` 0 is the table with its gaps, and `.id` is the record."""
+    arrays, draws = result["arrays"], result["draws"]
+    count = len(arrays["ids"])
+    drawn = arrays["filled"].reshape(draws, count, -1).any(axis=0)
+    stacked = {
+        "values": np.concatenate([np.where(drawn, np.nan, arrays["values"][:count]), arrays["values"]]),
+        "filled": np.concatenate([np.zeros_like(drawn), arrays["filled"]]),
+    }
+    table = filled(result | {"arrays": arrays | stacked, "draws": draws + 1}, rounded=True, flags=flags)
+    table.index = _by_draw(0, draws, _ids(study_of(result), arrays["ids"])).set_names([".imp", ".id"])
+    table.attrs["filled_cells"] = int(drawn.sum())
     return table
 
 
@@ -89,20 +94,8 @@ def clusters(result: dict[str, Any]) -> Clusters:
     return Clusters(profiles, members, means, contrasts, fit, study, facts(result))
 
 
-def _small_table(rows: list[dict[str, Any]], kinds: dict[str, type], attrs: dict[Any, Any]) -> pd.DataFrame:
-    """Each column is given its type: inferring them would take a good part of a query's time."""
-    columns: dict[str, Any] = {}
-    for name, kind in kinds.items():
-        values = [np.nan if row[name] is None else row[name] for row in rows]
-        if kind is str:
-            columns[name] = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
-        elif any(isinstance(value, str | bool) for value in values):  # labels, perhaps among numbers
-            columns[name] = pd.Series(values, dtype=object)
-        else:
-            columns[name] = np.array(values, kind)
-    table = pd.DataFrame(columns, copy=False)
-    table.attrs = attrs
-    return table
+def _by_draw(first: int, last: int, ids: pd.Index) -> pd.Index:
+    return pd.MultiIndex.from_product([pd.RangeIndex(first, last + 1), ids])
 
 
 def _labelled(study: Study, names: list[str], cells: Floats, index: pd.Index) -> pd.DataFrame:

@@ -114,7 +114,7 @@ class Federation(Mapping[str, Site]):
             status = self.nodes[name].call("wait_until_built", **subject, seconds=1)
             if status["state"].startswith(("stuck", "stopped")):
                 raise KinhashError(f"The build at site {name} is {status['state']}.")
-            if status["state"] != "ready" or not status["uploaded"]:
+            if not status["state"].startswith("ready") or not status["uploaded"]:
                 waiting.append(name)
         self._sites = {name: Site(study.name, self.nodes[name].home) for name in exports}
 

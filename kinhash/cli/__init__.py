@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from kinhash.cli import coordinator, evaluation, node, oversight, queries, research, study, upkeep
+from kinhash.cli import (
+    coordinator,
+    evaluation,
+    node,
+    oversight,
+    queries,
+    referrals,
+    research,
+    study,
+    tables,
+    upkeep,
+)
 from kinhash.cli.printing import note, say
 from kinhash_protocol.errors import KinhashError, KinhashWarning
 
@@ -23,7 +34,10 @@ app = typer.Typer(
 app.add_typer(research.app)
 app.add_typer(evaluation.app)
 app.add_typer(queries.app)
+app.add_typer(referrals.app)
+app.add_typer(tables.app)
 app.add_typer(study.app, name="study")
+node.app.add_typer(referrals.node_app)
 node.app.add_typer(oversight.node_app)
 node.app.add_typer(upkeep.node_app)
 coordinator.app.add_typer(oversight.coordinator_app)

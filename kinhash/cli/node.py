@@ -91,7 +91,7 @@ def serve(
     """Stay connected to the coordinator, build approved studies and answer queries, until stopped."""
     stop = lifetime.prepare(attached=attached)
     from kinhash.hosting import node
-    from kinhash.hosting.upkeep.schedule import refresh_until
+    from kinhash.hosting.upkeep.schedule import refresh_until, reread_after_upgrade
     from kinhash_protocol.addresses import split_address
     from kinhash_server.certificates import chosen_authorities
 
@@ -109,9 +109,10 @@ def serve(
     ) as running:
         log.info(
             "Site %s is running, with the coordinator at %s",
-            running.site.name,
-            running.site.link.route.address,
+            running.context.site,
+            running.context.link.route.address,
         )
+        reread_after_upgrade(stop, place)
         if refresh_every:
             refresh_until(stop, place, refresh_every * 3_600)
         lifetime.wait(stop)
@@ -182,24 +183,32 @@ def refresh(
     allow_shorter: Annotated[
         bool, typer.Option("--allow-shorter", help="Take an export that has lost over a quarter of its data.")
     ] = False,
+    allow_changed: Annotated[
+        bool,
+        typer.Option(
+            "--allow-changed", help="Take an export whose units, codes or ids seem to have changed."
+        ),
+    ] = False,
     by: ByOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Read the approved source again and swap the index. It spends no privacy."""
+    """Read the approved source again, and swap the node's records. It spends no privacy."""
     from kinhash.api import exports
 
-    with reach_node(home) as node, working("Reading and hashing the data"):
-        done = exports.refresh(node, study, by, data, mapping, allow_shorter=allow_shorter)
+    with reach_node(home) as node, working("Reading the data"):
+        done = exports.refresh(
+            node, study, by, data, mapping, allow_shorter=allow_shorter, allow_changed=allow_changed
+        )
     if as_json:
         return print_json([state for state, _ in done])
     for state, report in done:
-        for warning in report.warnings:
+        for warning in [*report.warnings, *state["notes"]]:
             note(f"Warning: {warning}")
         later = (
             ""
-            if state["uploaded"]
-            else " The coordinator gets the new index as soon as the node can send it."
+            if state["uploaded"] or not state["built_at"]
+            else " The coordinator gets the index as soon as the node can send it."
         )
         say(f"Study {study}: {report.count:,} records, as of {state['data_as_of']}.{later}")
     return None
@@ -224,7 +233,7 @@ def withdraw(
 
 @app.command()
 def resolve(
-    reference: Annotated[str, typer.Argument(help="A reference that this site gave in an answer.")],
+    reference: Annotated[str, typer.Argument(help="A reference to one of this site's patients.")],
     by: ByOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,

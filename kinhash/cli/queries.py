@@ -1,23 +1,33 @@
-"""`kinhash similar | predict | fill | cluster`: an analyst's questions to their site's running node."""
+"""`kinhash similar | predict | cohort`: questions about patients, to the site's running node."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kinhash.cli.options import HomeOption, StudyName
+from kinhash.cli.asking import PatientId, SetOption, ask, print_facts, refuse_overwriting_source, subject_of
+from kinhash.cli.options import ByOption, HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
-from kinhash.hosting.homes import Home
+from kinhash.cli.referrals import offer_referral
 from kinhash_protocol.errors import StudyError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kinhash.api.site import Records, Site
 
 app = typer.Typer()
 
-PatientId = Annotated[str | None, typer.Argument(metavar="[ID]", help="One of this site's records.")]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="COLUMN=VALUE", help="A newcomer's value, in place of an id."),
+RecordsOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--records", metavar="FILE", help="Many patients: a table of newcomers, or of this site's ids alone."
+    ),
 ]
-_COLUMNS_SHOWN = 60
+OutputOption = Annotated[
+    Path | None, typer.Option("--output", "-o", help="For --records: a .csv, .tsv, .xlsx or .parquet file.")
+]
 
 
 @app.command()
@@ -27,15 +37,32 @@ def similar(
     values: SetOption = None,
     k: Annotated[int, typer.Option("-k", help="How many, up to 50.")] = 10,
     everyone: Annotated[bool, typer.Option("--all", help="The whole Sim set (paper scheme).")] = False,
+    refer: Annotated[bool, typer.Option("--refer", help="Then offer to refer to the sites found.")] = False,
+    records: RecordsOption = None,
+    output: OutputOption = None,
+    by: ByOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the records, at any site, that are closest to one patient."""
-    result = _ask(home, "similar", study=study, subject=_subject(patient, values), k=None if everyone else k)
+    """Find the records, at any site, that are closest to a patient."""
+    if refer and (records or as_json):
+        raise StudyError("--refer asks you about one patient, so it takes neither --records nor --json.")
+    if _is_batch(patient, values, records, output) and records and output:
+        return _batch(
+            study, home, by, records, output, lambda site, many: site.similar(many, k, all=everyone), as_json
+        )
+    subject = subject_of(patient, values)
+    result = ask(home, "similar", study=study, subject=subject, k=None if everyone else k, by=by)
     if as_json:
         return print_json(result)
     print_matches(result["matches"])
-    return print_facts(result)
+    print_facts(result)
+    found = list(dict.fromkeys(match["site"] for match in result["matches"]))
+    if refer:
+        offer_referral(home, study, subject, found, by)
+    elif any(match["estimated"] for match in result["matches"]):
+        note("To ask the sites found about this patient, add --refer.")
+    return None
 
 
 @app.command()
@@ -53,12 +80,26 @@ def predict(
             metavar="model|neighbours", help="Default: the model's value, with the neighbours' beside it."
         ),
     ] = None,
+    records: RecordsOption = None,
+    output: OutputOption = None,
+    by: ByOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Estimate one patient's missing values."""
-    result = _ask(
-        home, "predict", study=study, subject=_subject(patient, values), columns=columns, method=method
+    """Estimate a patient's missing values."""
+    if _is_batch(patient, values, records, output) and records and output:
+        asked: dict[str, Any] = {"columns": columns, "method": method}
+        return _batch(
+            study, home, by, records, output, lambda site, many: site.predict(many, **asked), as_json
+        )
+    result = ask(
+        home,
+        "predict",
+        study=study,
+        subject=subject_of(patient, values),
+        columns=columns,
+        method=method,
+        by=by,
     )
     if as_json:
         return print_json(result)
@@ -67,120 +108,77 @@ def predict(
 
 
 @app.command()
-def fill(
+def cohort(
     study: StudyName,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv, .xlsx or .parquet file.")],
-    flags: Annotated[bool, typer.Option("--flags", help="Add a NAME_filled column for each column.")] = False,
-    columns: Annotated[list[str] | None, typer.Option("--column", help="Write only these columns.")] = None,
+    patient: PatientId = None,
+    values: SetOption = None,
+    by: ByOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write this site's table with its gaps filled. It asks nobody."""
-    from kinhash.api.output import write_table
-    from kinhash.api.site import connect
-
-    _refuse_overwriting_source(home, study, output)
-    with working("Filling"):
-        table = connect(study, home).fill(columns, flags=flags)
-        write_table(table, output)
+    """Show how many patients like this one each site has, what they are like, and what happened to them."""
+    result = ask(home, "cohort", study=study, subject=subject_of(patient, values), by=by)
     if as_json:
-        return print_json({"output": output, "records": len(table), **table.attrs})
-    say(f"Wrote {len(table):,} records to {output}, with {table.attrs['filled_cells']:,} gaps filled.")
-    return print_facts(table.attrs)
-
-
-@app.command()
-def cluster(
-    study: StudyName,
-    k: Annotated[int, typer.Option("-k", help="How many clusters, up to 20.")] = 5,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write each own record's cluster here.")
-    ] = None,
-    profiles: Annotated[
-        Path | None, typer.Option(help="Write each cluster's size and typical values here.")
-    ] = None,
-    report: Annotated[Path | None, typer.Option(help="Write an HTML report with plots here.")] = None,
-    home: HomeOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Cluster the joint population. Every site gets the same profiles."""
-    import json
-
-    from kinhash.api.output import write_table
-    from kinhash.api.site import connect
-
-    _refuse_overwriting_source(home, study, output, profiles, report)
-    with working("Clustering"):
-        clusters = connect(study, home).cluster(k, fit_by_k=bool(report))
-        if output:
-            write_table(clusters.members.to_frame(), output)
-        if profiles:
-            write_table(clusters.profiles, profiles)
-        if report:
-            from kinhash.reports.clusters import cluster_report
-
-            report.write_text(cluster_report(clusters), encoding="utf-8")
-    rows = json.loads(clusters.profiles.reset_index().to_json(orient="records"))
-    if as_json:
-        return print_json({"profiles": rows, **clusters.attrs})
-    print_profiles(rows)
-    return print_facts(clusters.attrs)
+        return print_json({name: value for name, value in result.items() if name != "definition"})
+    print_cohort(result)
+    return print_facts(result)
 
 
 def print_matches(matches: list[dict[str, Any]]) -> None:
-    rows = [match | {"similarity": f"{match['similarity']:.2f}"} for match in matches]
+    """The reference comes last, since one from a private search is longer than a line."""
+    rows = [
+        {"site": match["site"], "similarity": f"{match['similarity']:.2f}"}
+        | {name: match[name] for name in ("estimated", "contact", "reference")}
+        for match in matches
+    ]
     print_table(rows, "" if rows else "No similar records.")
 
 
-def print_profiles(rows: list[dict[str, Any]]) -> None:
-    """A column for each cluster, since studies have more columns than a terminal has room for."""
-    numbered, *names = rows[0] if rows else ("",)
-    print_table(
-        [
-            {"": name} | {f"cluster {row[numbered]}": row[name] for row in rows}
-            for name in names[:_COLUMNS_SHOWN]
-        ]
-    )
-    if len(names) > _COLUMNS_SHOWN:
-        say(f"... and {len(names) - _COLUMNS_SHOWN:,} more columns; --profiles writes them all.")
+def print_cohort(result: dict[str, Any]) -> None:
+    print_table(result["sites"], f"About {result['people']:,} patients are like this one.")
+    shown = ("column", "patient", "level", "cohort", "population")
+    print_table([{name: row[name] for name in shown} for row in result["profile"]], "\nWhat they are like")
+    if result["outcomes"]:
+        print_table(result["outcomes"], "\nWhat happened to them, with 90% intervals")
+    if result["survival"]:
+        print_table(result["survival"], "\nThe share still without the event")
 
 
-def print_facts(result: Any) -> None:
-    for text in result["notes"]:
-        note(f"Note: {text}")
-    own, days = result["data_as_of"][:10], result["site_data_as_of"].values()
-    ages = f"Data as of {own}" + (
-        f" here, and {min(days)} at the oldest site" if min(days, default=own) < own else ""
-    )
-    note(f"{ages}; built {result['built_at'][:10]}.")
+def _is_batch(
+    patient: str | None, values: list[str] | None, records: Path | None, output: Path | None
+) -> bool:
+    if bool(records) != bool(output) or (records and (patient is not None or values)):
+        raise StudyError("For many patients, give --records FILE and -o FILE, with no id or --set.")
+    return bool(records)
 
 
-def _ask(home: Path | None, command: str, /, **arguments: Any) -> Any:
-    from kinhash.hosting.client import Client
+def _batch(
+    study: str,
+    home: Path | None,
+    by: str | None,
+    records: Path,
+    output: Path,
+    query: "Callable[[Site, Records], pd.DataFrame]",
+    as_json: bool,
+) -> None:
+    from kinhash.api.exports import study_of
+    from kinhash.api.output import check_output_path, write_table
+    from kinhash.api.site import connect
+    from platform_node.records.newcomers import read_newcomers
 
-    return Client(Home.of("node", home)).call(command, **arguments)
-
-
-def _subject(patient: str | None, values: list[str] | None) -> str | dict[str, str]:
-    if (patient is None) == (not values):
-        raise StudyError("Give either a record's id, or a newcomer's values with --set COLUMN=VALUE.")
-    subject: dict[str, str] = {}
-    for text in values or ():
-        column, equals, value = text.partition("=")
-        if not equals or column in subject:
-            raise StudyError(f"--set takes each column once, as COLUMN=VALUE; {text!r} does not fit.")
-        subject[column] = value
-    return subject if patient is None else patient
-
-
-def _refuse_overwriting_source(home: Path | None, study: str, *outputs: Path | None) -> None:
-    """That would lose the export, and the next refresh would take estimates for observations."""
-    from kinhash.hosting.client import Client
-
-    sources = [build["source"] for build in Client(Home.of("node", home)).call("sources", study=study)]
-    for output in filter(None, outputs):
-        if any(
-            source and "://" not in source and output.resolve() == Path(source).resolve()
-            for source in sources
-        ):
-            raise StudyError(f"{output} is the study's own data. Write to another file.")
+    check_output_path(output)
+    refuse_overwriting_source(home, study, output)
+    if output.resolve() == records.resolve():
+        raise StudyError(f"{output} holds the patients. Write to another file.")
+    with working("Asking"):
+        patients = read_newcomers(study_of(ask(home, "studies", study=study)[0]), records)
+        if patients.unused:
+            note(f"Note: The study has no column {', '.join(patients.unused[:30])}, so that is not used.")
+        table = query(connect(study, home, by=by), patients.ids if patients.only_ids else patients)
+        write_table(table, output)
+    if as_json:
+        return print_json(
+            {"output": output, "patients": len(patients.ids), "rows": len(table), **table.attrs}
+        )
+    say(f"Wrote {len(table):,} rows for {len(patients.ids):,} patients to {output}.")
+    return print_facts(table.attrs)

@@ -12,7 +12,8 @@ from coordinator.storage.merged_tables import read_runs
 from coordinator.storage.store import Store
 from kinhash.api.simulation import Federation, simulate
 from kinhash.cli.printing import print_table, say, shown, working
-from kinhash.cli.queries import print_matches, print_profiles
+from kinhash.cli.queries import print_matches
+from kinhash.cli.tables import print_profiles
 from kinhash.demo.people import STUDY, hospitals
 
 

@@ -52,7 +52,7 @@ async def check_stream(route: Route, site: str, *, speaks_http2: bool) -> str:
         raise UnavailableError(
             f"{route.address} does not offer HTTP/2. The operator must turn it on in the load balancer."
         )
-    hello = Hello(site=site, protocol_versions=limits.PROTOCOL_VERSIONS, software=SOFTWARE)
+    hello = Hello(site=site, protocol_versions=[limits.PROTOCOL_VERSION], software=SOFTWARE)
     async with _stream(route) as stream:
         await stream.write(ConnectRequest(hello=hello))
         response = await stream.read()

@@ -4,7 +4,6 @@ Each invite gets keys of its own. A site is invited again because its keys were 
 ones must not come back in. The builds that were bound to them end, and the ledger stays.
 """
 
-import asyncio
 import hashlib
 import logging
 import time
@@ -18,11 +17,11 @@ from kinhash_protocol.manifest import show_fingerprint
 from kinhash_protocol.signing import Identity
 from kinhash_protocol.v1.identity_pb2 import JoinRequest
 from kinhash_protocol.v1.service_pb2_grpc import CoordinatorServiceStub
+from kinhash_server.retrying import Backoff
 from platform_node.network.dialling import Route
 from platform_node.storage import schema
+from platform_node.storage.builds import LIVE, Standing, build_rows
 from platform_node.storage.store import Store
-from platform_node.studies.approvals import FORGOTTEN, LIVE
-from platform_node.studies.journal import Journal
 
 log = logging.getLogger(__name__)
 _PENDING = "secret for invite "
@@ -37,7 +36,7 @@ async def join(
         raise RefusedError(
             f"This home belongs to site {settings['site']}. Give site {invite.site} its own --home."
         )
-    live = [row for row in store.builds() if row["standing"] in LIVE]
+    live = [row for row in build_rows(store) if row.standing in LIVE]
     digest = hashlib.sha256(invite.secret).hexdigest()
     again = settings.get("invite") == digest
     if live and not again and settings["address"] != invite.address:
@@ -61,9 +60,8 @@ async def join(
         change.set(**{name: value for name, value in {"contact": contact, "proxy": proxy}.items() if value})
         change.log(by, "join", detail=f"as {invite.site}, at {invite.address}")
         for row in [] if again else live:  # the next start sweeps their arrays away
-            change.update_build(row["fingerprint"], standing="ended", **FORGOTTEN)
-            Journal(store).clear(change, row["fingerprint"])
-            change.log(by, "end", row["study"], show_fingerprint(row["fingerprint"]))
+            row.ended(change, Standing.ENDED)
+            change.log(by, "end", row.study, show_fingerprint(row.fingerprint))
     store.erase_history()
     return {"site": invite.site, "coordinator": invite.address}
 
@@ -71,6 +69,7 @@ async def join(
 async def _send(route: Route, request: JoinRequest) -> None:
     """Repeating it is harmless, so it outlasts a cut stream or a coordinator that is still starting."""
     deadline, told = time.monotonic() + limits.JOIN_SECONDS, False
+    backoff = Backoff(0.5)
     while True:
         try:
             async with route.dial() as channel:
@@ -85,4 +84,4 @@ async def _send(route: Route, request: JoinRequest) -> None:
                 "Waiting up to %g seconds for the coordinator at %s", limits.JOIN_SECONDS, route.address
             )
         told = True
-        await asyncio.sleep(0.25)
+        await backoff.wait()

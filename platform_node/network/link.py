@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import random
 import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -19,6 +18,7 @@ from kinhash_protocol.v1.identity_pb2 import Hello, Login
 from kinhash_protocol.v1.service_pb2 import Call, ConnectRequest, ConnectResponse, Frame, Reply
 from kinhash_protocol.v1.service_pb2_grpc import CoordinatorServiceStub
 from kinhash_protocol.v1.study_pb2 import Welcome
+from kinhash_server.retrying import Backoff
 from platform_node.network.dialling import Route
 
 log = logging.getLogger(__name__)
@@ -57,9 +57,9 @@ class Link:
         return await self._changed.until(lambda: self.exchange, seconds)
 
     async def run(self) -> None:
-        pause, told = 0.0, ""
+        backoff, told = Backoff(1.0), ""
         while True:
-            self._welcomed_at, dialled_at = math.inf, time.monotonic()
+            self._welcomed_at = math.inf
             try:
                 async with self.route.dial() as channel:
                     await self._converse(CoordinatorServiceStub(channel).Connect())
@@ -73,15 +73,15 @@ class Link:
                 log.error("%s", describe_fault(error))
                 self.problem = UnavailableError("The node met an internal error; its log has the cause.")
             if time.monotonic() - self._welcomed_at > 0.5:
-                pause, told = 0.0, ""  # a stream that worked was cut: dial again at once
+                told = ""  # a stream that worked was cut: dial again at once
+                backoff = Backoff(1.0)
             else:
                 if self._cut_at > time.monotonic():
                     self._cut_at = -math.inf
                     self._changed.fire()
-                pause = 3.0 if isinstance(self.problem, RefusedError) else min(1.0, 2 * pause + 0.05)
                 if told != str(self.problem):
                     log.warning("%s", told := str(self.problem))
-            await asyncio.sleep(dialled_at + pause * random.uniform(0.7, 1) - time.monotonic())
+                await backoff.wait(3 if isinstance(self.problem, RefusedError) else 0)
 
     async def _converse(self, stream: Stream) -> None:
         async with asyncio.timeout(limits.LOGIN_SECONDS):
@@ -110,12 +110,10 @@ async def log_in(stream: Stream, identity: Identity) -> Welcome:
             raise UnavailableError("The coordinator ended the stream before the login.")
         return response
 
-    hello = Hello(site=identity.site, protocol_versions=limits.PROTOCOL_VERSIONS, software=SOFTWARE)
+    hello = Hello(site=identity.site, protocol_versions=[limits.PROTOCOL_VERSION], software=SOFTWARE)
     challenge = (await exchange(hello=hello)).challenge
-    if challenge.protocol_version not in limits.PROTOCOL_VERSIONS:
-        raise RefusedError(
-            f"The coordinator chose a protocol version outside {list(limits.PROTOCOL_VERSIONS)}."
-        )
+    if challenge.protocol_version != limits.PROTOCOL_VERSION:
+        raise RefusedError(f"The coordinator chose a protocol version other than {limits.PROTOCOL_VERSION}.")
     signature = identity.sign(
         signing.login_context(identity.site, challenge.protocol_version, challenge.nonce)
     )

@@ -8,16 +8,16 @@ from kinhash_protocol.manifest import Manifest, show_fingerprint
 from kinhash_protocol.v1.study_pb2 import Welcome
 from platform_node.maths.accounting import cost_of, epsilon_of
 from platform_node.privacy.policy import Policy
-from platform_node.storage import schema
+from platform_node.storage.builds import BuildRow, Standing, build_rows
 from platform_node.storage.store import Store
 
 
 def total_epsilon(store: Store, adding: Manifest | None = None) -> float:
     """By exact Gaussian composition. An approved build counts from its approval, unless it ends unstarted."""
     epsilons = {
-        row["fingerprint"]: row["epsilon"]
-        for row in store.builds()
-        if row["charged"] or row["standing"] == "approved"
+        row.fingerprint: row.epsilon
+        for row in build_rows(store)
+        if row.charged or row.standing == Standing.APPROVED
     }
     if adding:
         epsilons[adding.fingerprint] = adding.study.epsilon
@@ -37,13 +37,14 @@ def recover_approvals(store: Store, welcome: Welcome) -> None:
     They come from before a restore, or from a node that this one replaces, whose keys it cannot check.
     A false one can only make the node stricter.
     """
-    known = {row["fingerprint"] for row in store.builds()}
+    known = {row.fingerprint for row in build_rows(store)}
     for approval in welcome.approvals:
         if approval.fingerprint not in known and len(approval.fingerprint) == 32 and approval.epsilon >= 0:
             known.add(approval.fingerprint)
             study = printable(approval.study, limits.NAME_CHARS)
-            row = {"fingerprint": approval.fingerprint, "study": study, "epsilon": approval.epsilon}
-            row |= {"standing": "lost", "charged": True, "answers_queries": False}
+            row = BuildRow(
+                approval.fingerprint, study, Standing.LOST, approval.epsilon, True, timestamp(), "", False
+            )
             with store.change() as change:
-                change.execute(schema.builds.insert(), row | {"approved_at": timestamp(), "approved_by": ""})
+                row.insert(change)
                 change.log("node", "recover approval", study, show_fingerprint(approval.fingerprint))

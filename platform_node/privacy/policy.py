@@ -9,7 +9,7 @@ from pydantic import Field
 
 from kinhash_protocol.errors import StudyError
 from kinhash_protocol.settings import Settings
-from kinhash_protocol.study import Study
+from kinhash_protocol.study import Name, Study
 
 
 class Policy(Settings):
@@ -18,6 +18,9 @@ class Policy(Settings):
     min_group: Annotated[int, Field(ge=1, strict=True)] = 1
     max_queries_per_day: Annotated[int, Field(ge=0, strict=True)] | None = None
     allow_paper_scheme: Annotated[bool, Field(strict=True)] = True
+    allow_exact_search: Annotated[bool, Field(strict=True)] = True
+    min_candidates: Annotated[int, Field(ge=1, strict=True)] = 1
+    shut_out: tuple[Name, ...] = ()  # members that this site neither answers nor sends a patient to
 
     def objections(self, study: Study, total_epsilon: float) -> list[str]:
         """Why this site may not start a build that would bring its total to `total_epsilon`."""
@@ -39,7 +42,17 @@ class Policy(Settings):
             )
         if study.hashing.scheme == "paper" and not self.allow_paper_scheme:
             found.append("the policy does not allow the paper scheme")
+        if study.hashing.scheme == "tuned":
+            if study.privacy.search == "exact" and not self.allow_exact_search:
+                found.append("the policy does not allow exact search")
+            if (candidates := study.hashing.candidates) < self.min_candidates:
+                found.append(
+                    f"the study's candidates is {candidates:,}, below the policy's {self.min_candidates:,}"
+                )
         return found
+
+    def shuts_out(self, site: str) -> bool:
+        return site.lower() in map(str.lower, self.shut_out)
 
     def quota(self, study: Study) -> int:
         if self.max_queries_per_day is None:

@@ -1,92 +1,161 @@
-"""The record of every answer given: it refuses replays, keeps the quota, and resolves references."""
+"""References: what stands for another site's patient, and how that site finds out who is meant.
 
+A pinned reference, `SITE:STEM-N`, is the N-th id that the site stored under the stem when it answered.
+A sealed one, `SITE:TEXT-N`, comes from a private search, which asks no site. It means the N-th closest
+patient to the position that TEXT holds, sealed for that site. Its first resolve freezes the whole ranking.
+"""
+
+import asyncio
 import base64
-import hmac
-import json
 import re
-import sqlite3
+import struct
 import time
-from collections import Counter, defaultdict
+from dataclasses import dataclass
 
-from sqlalchemy import delete, func, select, update
+import numpy as np
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError
-from platform_node.storage import schema
-from platform_node.storage.schema import answers
-from platform_node.storage.store import Store
+from kinhash_protocol.manifest import Manifest
+from kinhash_protocol.packing import SINGLE, pack
+from kinhash_protocol.signing import Purpose
+from platform_node.maths import models
+from platform_node.maths.cells import Floats, Integers
+from platform_node.maths.conversion import convert
+from platform_node.maths.features import Features
+from platform_node.maths.hashing.own_search import scan
+from platform_node.queries.desk import Desk
+from platform_node.queries.request import Request
+from platform_node.storage.answers import STEM, Pinned, oldest_reference
+from platform_node.storage.builds import BuildRow, build_rows
+from platform_node.studies.keys import BuildKeys, ReferenceKeys
+from platform_node.studies.serving import TreeIndex
 
-STEM = "[a-z2-7]{16}"
-_REFERENCE = re.compile(rf"(.+):({STEM})-([0-9]{{1,6}})", re.IGNORECASE)
-_HOUR = 3_600
+_REFERENCE = re.compile(r"([^:]{1,63}):([\w-]{16,1000})-([0-9]{1,9})", re.ASCII)
+_HEAD = struct.Struct(">5sB")  # the start of the build's fingerprint, and the asker's place among its members
+_ISSUED = struct.Struct(">I")  # seconds since 1970
+_CLOCKS_DIFFER = 2 * 24 * 3_600
+_GONE = f"This site has no patient for that reference. A reference lasts {limits.REFERENCE_DAYS} days"
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """The patient behind a reference, and the site that was given it."""
+
+    id: str
+    study: str
+    given_to: str
 
 
 def reference(site: str, stem: str, place: int) -> str:
-    """Opaque, and new in each answer, so nobody can tell whether two references are one record."""
     return f"{site}:{stem}-{place + 1}"
 
 
-class Answers:
-    def __init__(self, store: Store, site: str, key: bytes) -> None:
-        self._store, self._site, self._key = store, site, key
-        self._by_hour: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)
-        hour = (answers.c.at // _HOUR).label("hour")
-        recent = select(answers.c.study, answers.c.asker, hour, func.count().label("count"))
-        for row in store.rows(
-            recent.where(answers.c.at > time.time() - 25 * _HOUR).group_by("study", "asker", hour)
-        ):
-            self._by_hour[row["study"], row["asker"]][row["hour"]] = row["count"]
-
-    def used(self, study: str, asker: str) -> int:
-        """Answers in the last 24 hours, counted by whole hours so that the window is never shorter."""
-        counts, first = self._by_hour[study, asker], int(time.time()) // _HOUR - 24
-        for hour in [hour for hour in counts if hour < first]:
-            del counts[hour]
-        return counts.total()
-
-    def record(
-        self, fingerprint: bytes, study: str, asker: str, query_id: bytes, ids: list[str], detail: str
-    ) -> str:
-        """Store an answer before it leaves, and return the stem of its references."""
-        digest = hmac.digest(self._key, fingerprint + query_id + asker.encode(), "sha256")
-        stem, now = base64.b32encode(digest[:10]).decode().lower(), int(time.time())
-        row = {"stem": stem, "fingerprint": fingerprint, "study": study, "asker": asker, "at": now}
-        try:
-            with self._store.change(durable=False) as change:
-                change.add(answers, row | {"ids": json.dumps(ids) if ids else None})
-                change.log(asker, "answer", study, f"{detail}, as {stem}")
-        except sqlite3.IntegrityError:
-            raise RefusedError("The query is a replay.") from None
-        self._by_hour[study, asker][now // _HOUR] += 1
-        return stem
-
-    def resolve(self, text: str, by: str) -> dict[str, str]:
-        if not (match := _REFERENCE.fullmatch(text.strip())):
-            raise NotFoundError(
-                f"That is not a reference. One looks like {reference(self._site, 'abcd' * 4, 0)}."
-            )
-        site, stem, place = match[1], match[2].lower(), int(match[3]) - 1
-        if site.lower() != self._site.lower():
-            raise NotFoundError(
-                f"Only site {site} can resolve that reference, and this is site {self._site}."
-            )
-        rows = self._store.rows(select(answers).where(answers.c.stem == stem, answers.c.at > _oldest()))
-        ids = json.loads(rows[0]["ids"] or "[]") if rows else []
-        if not 0 <= place < len(ids):
-            raise NotFoundError(f"This site gave no such reference in the last {limits.REFERENCE_DAYS} days.")
-        study, asker = rows[0]["study"], rows[0]["asker"]
-        with self._store.change(durable=False) as change:
-            change.log(by, "resolve", study, f"{reference(self._site, stem, place)}, given to {asker}")
-        return {"id": ids[place], "study": study, "given_to": asker}
-
-    def expire(self) -> None:
-        """Forget the ids behind old references. A row stays while its build could still get a replay."""
-        old = answers.c.at <= _oldest()
-        over = select(schema.builds.c.fingerprint).where(schema.builds.c["keys"].is_(None))
-        with self._store.change() as change:
-            change.execute(delete(answers).where(old, answers.c.fingerprint.in_(over)))
-            change.execute(update(answers).where(old, answers.c.ids.is_not(None)).values(ids=None))
+def sealed_stem(request: Request, site: str, position: Floats) -> str:
+    """Only `site` can open it, and it learns nothing until somebody hands it a reference."""
+    manifest = request.build.manifest
+    content = _ISSUED.pack(int(time.time())) + pack(SINGLE, position)
+    head = _HEAD.pack(manifest.fingerprint, list(manifest.members).index(request.node.site))
+    sealed = request.serving.shared.keys.references.seal(Purpose.REFERENCE, site, b"", content)
+    return base64.urlsafe_b64encode(head + sealed).decode().rstrip("=")
 
 
-def _oldest() -> float:
-    return time.time() - limits.REFERENCE_DAYS * 24 * _HOUR
+async def resolve(desk: Desk, text: str, by: str) -> Resolved:
+    node = desk.node
+    # An email breaks a long reference into lines.
+    if not (match := _REFERENCE.fullmatch("".join(text[:4_000].split()).strip("\"'"))):
+        raise NotFoundError(
+            f"That is not a whole reference. One starts with {node.site}: and ends with a hyphen and a "
+            "number."
+        )
+    site, stem, place = match[1], match[2], int(match[3]) - 1
+    if site.lower() != node.site.lower():
+        raise NotFoundError(f"Only site {site} can resolve that reference, and this is site {node.site}.")
+    stem = stem.lower() if re.fullmatch(STEM, stem.lower()) else await _freeze(desk, stem, by)
+    pinned = node.answers.pinned(stem) or Pinned("", "", [])
+    if not 0 <= place < len(pinned.ids) or not (patient := pinned.ids[place]):
+        raise NotFoundError(f"{_GONE}, and not past the patient's removal.")
+    with node.store.change(durable=False) as change:
+        change.log(
+            by, "resolve", pinned.study, f"{reference(node.site, stem, place)}, given to {pinned.asker}"
+        )
+    return Resolved(patient, pinned.study, pinned.asker)
+
+
+async def closest(request: Request, fingerprint: bytes, position: Floats, k: int) -> tuple[Integers, Floats]:
+    """The rows of this site's present records that are closest to a position, and their distances.
+
+    The position may be from a build that an amendment has replaced. Its model then places the records.
+    """
+    index, cells = request.serving.index, request.serving.records.cells
+    if fingerprint == request.build.fingerprint and isinstance(index, TreeIndex):
+        dimensions, search = index.model.dimensions, lambda: index.search.nearest(position[None], k)
+    else:
+        rows = [row for row in build_rows(request.node.store) if row.fingerprint == fingerprint]
+        if not rows or rows[0].study != request.study.name or not rows[0].model_name:
+            raise NotFoundError("This site no longer has the build that the patient was placed in.")
+        study = Manifest.read(rows[0].manifest or b"", fingerprint).study
+        model = models.from_arrays(study, request.node.arrays.get(fingerprint, rows[0].model_name))
+        dimensions = model.dimensions
+
+        def search() -> tuple[Integers, Floats]:
+            then = convert(cells, request.study, study)
+            return scan(model.embed(then), Features(study).matchable(then), position, k)
+
+    if len(position) != dimensions or not (np.abs(position) < 1e9).all():
+        raise NotFoundError("The patient's position does not fit the study.")
+    found, distances = await asyncio.to_thread(search)
+    return found[0][found[0] >= 0], distances[0][found[0] >= 0]
+
+
+async def _freeze(desk: Desk, text: str, by: str) -> str:
+    """Search for a sealed reference, unless that has been done. Returns the stem that pins its ranking."""
+    node = desk.node
+    manifest, asker, content = _open(desk, text)
+    (issued,) = _ISSUED.unpack_from(content)
+    if not oldest_reference() < issued < time.time() + _CLOCKS_DIFFER:
+        raise NotFoundError(f"{_GONE}, and this one's date is not within them.")
+    stem = node.answers.stem(manifest.fingerprint, asker, content)
+
+    async def search(request: Request) -> None:
+        position = np.frombuffer(content, SINGLE, offset=_ISSUED.size)
+        rows, _ = await closest(request, manifest.fingerprint, position, limits.MATCHES)
+        request.check_current()
+        if not node.answers.pinned(stem):  # two resolves can overlap
+            with node.store.change(durable=False) as change:
+                node.answers.add(change, stem, manifest, asker, request.serving.ids_of(rows))
+                change.log(by, "search", manifest.study.name, f"for a reference from {asker}, as {stem}")
+
+    if not node.answers.pinned(stem):
+        await desk.run(manifest.study.name, by, search, routed=False)
+    return stem
+
+
+def _open(desk: Desk, text: str) -> tuple[Manifest, str, bytes]:
+    """The build that a sealed reference is from, the site that asked, and what that sealed."""
+    damaged = NotFoundError("That reference is cut short or changed. Copy the whole of it again.")
+    try:
+        whole = base64.urlsafe_b64decode(text + "==")
+        start, place = _HEAD.unpack_from(whole)
+    except (ValueError, struct.error):
+        raise damaged from None
+    for row in build_rows(desk.node.store):
+        if row.fingerprint.startswith(start) and (row.keys or row.reference_keys):
+            manifest = Manifest.read(row.manifest or b"", row.fingerprint)
+            try:
+                asker = list(manifest.members)[place]
+                content = _keys(desk.node.site, manifest, row).open(
+                    Purpose.REFERENCE, asker, b"", whole[_HEAD.size :]
+                )
+            except (IndexError, RefusedError):
+                raise damaged from None
+            if len(content) < _ISSUED.size or len(content) % SINGLE.itemsize:
+                raise damaged
+            return manifest, asker, content
+    raise NotFoundError(f"{_GONE}, and not past its study's end here.")
+
+
+def _keys(site: str, manifest: Manifest, row: BuildRow) -> ReferenceKeys:
+    if row.keys:
+        return BuildKeys.from_bytes(site, manifest, row.keys).references
+    return ReferenceKeys.from_bytes(site, manifest, row.reference_keys or b"")

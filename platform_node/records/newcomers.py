@@ -31,6 +31,7 @@ class Newcomers:
     ids: list[str]  # a file's id column, or else its rows numbered from 1
     cells: Cells
     unused: list[str]  # the file's columns that the study does not have
+    only_ids: bool = False  # the file has nothing else, so it lists the site's own records
 
 
 def parse_frame(study: Study, frame: "pd.DataFrame") -> Cells:
@@ -57,11 +58,14 @@ def read_newcomers(study: Study, data: str | Path) -> Newcomers:
                 (names[key], field) for field in table.fields if (key := heading_key(field.heading)) in names
             ]
             unused = [name for name in table.headings if name and heading_key(name) not in request.keys]
-            _refuse_misspelt(study, data, unused, {place for place, _ in fields})
-            count, named = len(fields[0][1].rows), table.named(study.id)
+            named = table.named(study.id)
+            if not (only_ids := bool(named and not fields and not unused)):
+                _refuse_misspelt(study, data, unused, {place for place, _ in fields})
+            count = len(named[0].rows if only_ids else fields[0][1].rows)
             ids = id_texts(named[0], bool(table.delimiter)).to_pylist() if named else range(1, count + 1)
             notation = notation_of(table, (field for _, field in fields), None)
-            return Newcomers([str(own or "") for own in ids], _cells(study, fields, count, notation), unused)
+            cells = _cells(study, fields, count, notation)
+            return Newcomers([str(own or "") for own in ids], cells, unused, only_ids)
     records = read_records(study, data)
     return Newcomers([own.decode() for own in records.ids.tolist()], records.cells, [])
 

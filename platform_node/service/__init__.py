@@ -5,8 +5,10 @@ Its types and its docstring are also the HTTP interface and its OpenAPI descript
 """
 
 from platform_node.service.queries import QueryCalls
+from platform_node.service.referrals import ReferralCalls
+from platform_node.service.refreshing import RefreshCalls
 from platform_node.service.stewarding import StewardingCalls
 
 
-class Service(StewardingCalls, QueryCalls):
+class Service(StewardingCalls, RefreshCalls, QueryCalls, ReferralCalls):
     """The node's calls. Make them on the event loop that runs the node."""

@@ -1,9 +1,16 @@
 """What the stewarding calls take and return."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kinhash_protocol.manifest import Manifest, show_fingerprint
+from platform_node.maths.cells import Arrays
+from platform_node.studies.build import Build
+from platform_node.studies.status import describe
+
 Epsilon = float | Literal["unlimited"]  # JSON has no infinity
+_OUTDATED = "offered by an earlier release of Kinhash: the operator must amend the study, even with no change"
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,22 @@ class StudyStatus:
 
 
 @dataclass(frozen=True)
+class Export:
+    """A site's records, read with the columns of the revision that has this fingerprint."""
+
+    fingerprint: str
+    arrays: Arrays
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Refreshed(StudyStatus):
+    """A revision after a refresh, with how its new records differ from the last and from the model."""
+
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Status:
     """The link to the coordinator, the privacy spent or approved, and the studies and offers."""
 
@@ -55,6 +78,7 @@ class Revision:
     revision: int
     definition: dict[str, Any]
     members: dict[str, str]
+    protocol: int
 
 
 @dataclass(frozen=True)
@@ -63,6 +87,9 @@ class Source(Revision):
 
     source: str | None
     mapping: str | None
+    data_as_of: str | None
+    scheduled_at: int  # when the schedule last tried it, or else its approval, in seconds since 1970
+    needs_rereading: bool  # an earlier release read it, and may have dropped extreme values
 
 
 @dataclass(frozen=True)
@@ -91,10 +118,29 @@ class Withdrawal:
     index_deleted: bool
 
 
-@dataclass(frozen=True)
-class Resolved:
-    """The patient behind a reference, and the site that the reference was given to."""
+def revision_of(manifest: Manifest) -> Revision:
+    members = {
+        site: show_fingerprint(hashlib.sha256(member.signing_key + member.receiving_key).digest())
+        for site, member in manifest.members.items()
+    }
+    fingerprint = show_fingerprint(manifest.fingerprint)
+    return Revision(fingerprint, manifest.revision, manifest.study.as_mapping(), members, manifest.protocol)
 
-    id: str
-    study: str
-    given_to: str
+
+def status_of(manifest: Manifest, build: Build | None) -> StudyStatus:
+    """With no build, the manifest is an offer."""
+    row = build.row if build else None
+    return StudyStatus(
+        study=manifest.study.name,
+        revision=manifest.revision,
+        state=describe(build) if build else _OUTDATED if manifest.outdated else "awaiting your approval",
+        fingerprint=show_fingerprint(manifest.fingerprint),
+        sites=list(manifest.members),
+        records=len(build.serving.records) if build and build.serving else None,
+        uploaded=bool(build and build.uploaded),
+        answers_queries=row.answers_queries if row else None,
+        approved_by=row.approved_by if row else None,
+        approved_at=row.approved_at if row else None,
+        built_at=row.built_at if row else None,
+        data_as_of=row.data_at if row else None,
+    )

@@ -1,6 +1,6 @@
-"""The calls that look after a node: its status, and reviewing, approving, refreshing and leaving studies."""
+"""The calls that look after a node: its status, and reviewing, approving and leaving studies."""
 
-import hashlib
+import asyncio
 import math
 from dataclasses import asdict, dataclass
 from typing import Annotated
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from kinhash_protocol.audit_chain import Entry
 from kinhash_protocol.errors import NotFoundError, RefusedError
-from kinhash_protocol.manifest import Manifest, show_fingerprint
+from kinhash_protocol.manifest import Manifest
 from kinhash_server.interface.actors import Actor, Role
 from kinhash_server.interface.calls import call
 from platform_node import metrics
@@ -18,20 +18,21 @@ from platform_node.maths.cells import Arrays, Records
 from platform_node.network.link import SOFTWARE
 from platform_node.node import Node
 from platform_node.privacy import ledger
+from platform_node.queries.references import Resolved, resolve
 from platform_node.service.results import (
     Epsilon,
     Origin,
-    Resolved,
     Review,
     Revision,
-    Source,
     Status,
     StudyStatus,
     Withdrawal,
+    revision_of,
+    status_of,
 )
+from platform_node.storage.builds import Standing, build_rows
 from platform_node.studies.approvals import NEWS_SECONDS
-from platform_node.studies.build import Build
-from platform_node.studies.status import study_status
+from platform_node.studies.changes import check_refresh
 
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -54,24 +55,24 @@ class StewardingCalls:
     @call(Role.CLINICIAN)
     async def studies(self, actor: Actor, study: str | None = None) -> list[Revision]:
         """The approved revisions of one study, oldest first, or of all."""
-        return [_revision(build.manifest) for build in self._builds(study)]
+        return [revision_of(build.manifest) for build in self.node.desk.builds(study)]
 
     @call(Role.STEWARD)
     async def status(self, actor: Actor) -> Status:
         """The link to the coordinator, the studies, and the privacy spent."""
-        site, studies = self.node.site, self.node.studies
+        node, studies = self.node.context, self.node.studies
         await studies.catch_up()
-        offers = [StudyStatus(**study_status(offer, None)) for offer in studies.offers.values()]
-        unlinked = [] if site.link.exchange else [str(site.link.problem)]
+        offers = [status_of(offer, None) for offer in studies.offers.values()]
+        unlinked = [] if node.link.exchange else [str(node.link.problem)]
         return Status(
-            site=site.name,
+            site=node.site,
             version=SOFTWARE,
             running=not self.node.approve_only,
-            coordinator=site.link.route.address,
+            coordinator=node.link.route.address,
             connected=not unlinked,
             problems=[*unlinked, *studies.refused_offers.values()],
-            total_epsilon=_finite(ledger.total_epsilon(site.store)),
-            studies=[*map(_status, studies.builds.values()), *offers],
+            total_epsilon=_finite(ledger.total_epsilon(node.store)),
+            studies=[*(status_of(build.manifest, build) for build in studies.builds.values()), *offers],
         )
 
     @call(Role.STEWARD)
@@ -79,23 +80,23 @@ class StewardingCalls:
         self, actor: Actor, study: str, fingerprint: str | None = None, answers_queries: bool | None = None
     ) -> Review:
         """What a steward needs before approving. `answers_queries` asks what that choice would mean."""
-        site, studies = self.node.site, self.node.studies
+        node, studies = self.node.context, self.node.studies
         manifest = await studies.manifest(study, fingerprint)
-        after, policy = ledger.total_epsilon(site.store, manifest), site.policy.current()
+        after, policy = ledger.total_epsilon(node.store, manifest), node.policy.current()
         earlier = [
-            Manifest.read(row["manifest"], row["fingerprint"])
-            for row in site.store.builds()
-            if row["study"] == study and row["manifest"] and row["fingerprint"] != manifest.fingerprint
+            Manifest.read(row.manifest, row.fingerprint)
+            for row in build_rows(node.store)
+            if row.study == study and row.manifest and row.fingerprint != manifest.fingerprint
         ]
-        standing = studies.last_choice(study, studies.builds.get(manifest.fingerprint))
+        standing = studies.answers_queries(manifest)
         answers = standing if answers_queries is None else answers_queries
         return Review(
-            **vars(_revision(manifest)),
-            site=site.name,
-            coordinator=site.link.route.address,
+            **vars(revision_of(manifest)),
+            site=node.site,
+            coordinator=node.link.route.address,
             approved=manifest.fingerprint in studies.builds,
-            previous=_revision(max(earlier, key=lambda each: each.revision)) if earlier else None,
-            total_epsilon_before=_finite(ledger.total_epsilon(site.store)),
+            previous=revision_of(max(earlier, key=lambda each: each.revision)) if earlier else None,
+            total_epsilon_before=_finite(ledger.total_epsilon(node.store)),
             total_epsilon_after=_finite(after),
             delta=DELTA,
             quota=policy.quota(manifest.study),
@@ -108,10 +109,10 @@ class StewardingCalls:
     @call(Role.STEWARD)
     async def check_approval(self, actor: Actor, study: str, fingerprint: str) -> Revision:
         """Refuses what `approve` would refuse whatever the records, before a large export is read."""
-        site, manifest = self.node.site, await self._compared(study, fingerprint)
+        node, manifest = self.node.context, await self._compared(study, fingerprint)
         if manifest.fingerprint not in self.node.studies.builds:
-            ledger.check_policy(site.policy.current(), site.store, manifest)
-        return _revision(manifest)
+            ledger.check_policy(node.policy.current(), node.store, manifest)
+        return revision_of(manifest)
 
     @call(Role.STEWARD)
     async def approve(
@@ -124,51 +125,23 @@ class StewardingCalls:
         answers_queries: bool | None = None,
     ) -> StudyStatus:
         """Take part in a study with these records. With no `answers_queries`, the last choice stands."""
-        site, manifest = self.node.site, await self._compared(study, fingerprint)
-        build = await self.node.studies.approve(
-            manifest, Records.from_arrays(arrays), asdict(origin), answers_queries, actor.name
-        )
-        await site.changed.until(
-            lambda: build.state and site.name not in build.state.unapproved, 3 * NEWS_SECONDS
-        )
-        return _status(build)
+        node, manifest = self.node.context, await self._compared(study, fingerprint)
+        studies, records = self.node.studies, Records.from_arrays(arrays)
+        if answers_queries is False:  # a no holds at once, even if the rest should fail
+            studies.decline_queries(study, actor.name)
+        if (known := studies.builds.get(manifest.fingerprint)) and known.serving:
+            await asyncio.to_thread(check_refresh, known, records, shorter=False, changed=False)
+        build = await studies.approve(manifest, records, asdict(origin), answers_queries, actor.name)
 
-    @call(Role.STEWARD)
-    async def sources(self, actor: Actor, study: str | None = None) -> list[Source]:
-        """Where each build's records come from. The caller reads them, so no file can stall the node."""
-        return [
-            Source(**vars(_revision(each.manifest)), source=each.row["source"], mapping=each.row["mapping"])
-            for each in self._builds(study)
-        ]
+        def heard() -> bool:
+            # An index that goes up or comes down with the answer to queries is waited for too.
+            uploading = [
+                each for each in studies.of(study) if each.serving and each.state and not each.uploaded
+            ]
+            return bool(build.state and node.site not in build.state.unapproved and not uploading)
 
-    @call(Role.STEWARD)
-    async def refresh(
-        self,
-        actor: Actor,
-        study: str,
-        fingerprint: str,
-        arrays: Arrays,
-        origin: Origin,
-        allow_shorter: bool = False,
-    ) -> StudyStatus:
-        """Put these records in the place of a build's. It spends no privacy."""
-        site = self.node.site
-        builds = {show_fingerprint(each.fingerprint): each for each in self._builds(study)}
-        if not (build := builds.get(fingerprint)):
-            raise NotFoundError(f"Study {study} was amended meanwhile. Refresh it again.")
-        records = Records.from_arrays(arrays)
-        await build.refresh(records, asdict(origin), actor.name, allow_shorter=allow_shorter)
-        if build.ready and not self.node.approve_only:
-            await site.changed.until(lambda: build.uploaded or build.problem or not site.link.exchange, 120)
-        return _status(build)
-
-    @call(Role.STEWARD)
-    async def note_failed_refresh(self, actor: Actor, study: str) -> None:
-        """A schedule has nobody watching, so its failure shows in the status and the audit log."""
-        for build in self.node.studies.of(study):
-            build.refresh_failed = True
-        with self.node.site.store.change() as change:
-            change.log(actor.name, "refuse refresh", study, "the old index keeps serving")
+        await node.changed.until(heard, 3 * NEWS_SECONDS)
+        return status_of(build.manifest, build)
 
     @call(Role.STEWARD)
     async def wait_until_built(
@@ -178,10 +151,10 @@ class StewardingCalls:
         manifest = await self.node.studies.manifest(study, fingerprint)
         if not (build := self.node.studies.builds.get(manifest.fingerprint)):
             raise NotFoundError(f"This site has not approved that revision of study {study}.")
-        await self.node.site.changed.until(
-            lambda: build.problem or (build.row["standing"] == "serving" and build.uploaded), seconds
+        await self.node.context.changed.until(
+            lambda: build.problem or (build.row.standing == Standing.SERVING and build.uploaded), seconds
         )
-        return _status(build)
+        return status_of(build.manifest, build)
 
     @call(Role.STEWARD)
     async def withdraw(self, actor: Actor, study: str) -> Withdrawal:
@@ -191,40 +164,18 @@ class StewardingCalls:
     @call(Role.STEWARD)
     async def resolve(self, actor: Actor, text: str) -> Resolved:
         """This site's patient behind a reference."""
-        return Resolved(**self.node.answers.resolve(text, actor.name))
+        return await resolve(self.node.desk, text, actor.name)
 
     @call(Role.STEWARD)
     async def audit(self, actor: Actor, after: _Count = 0, most: _Count = 1_000) -> list[Entry]:
         """The audit log's first `most` entries after entry number `after`."""
-        return self.node.site.store.audit(after, most)
+        return self.node.context.store.audit(after, most)
 
     async def _compared(self, study: str, fingerprint: str) -> Manifest:
         # With no fingerprint, the newest offer would be approved unseen.
         if not fingerprint:
             raise RefusedError("An approval needs the study's fingerprint, as compared with the other sites.")
         return await self.node.studies.manifest(study, fingerprint)
-
-    def _builds(self, study: str | None) -> list[Build]:
-        if study is None:
-            return list(self.node.studies.builds.values())
-        if not (builds := self.node.studies.of(study)):
-            raise NotFoundError(
-                f"This site has not approved a study {study!r}. `kinhash node status` lists them."
-            )
-        return builds
-
-
-def _status(build: Build) -> StudyStatus:
-    return StudyStatus(**study_status(build.manifest, build))
-
-
-def _revision(manifest: Manifest) -> Revision:
-    members = {
-        site: show_fingerprint(hashlib.sha256(member.signing_key + member.receiving_key).digest())
-        for site, member in manifest.members.items()
-    }
-    fingerprint = show_fingerprint(manifest.fingerprint)
-    return Revision(fingerprint, manifest.revision, manifest.study.as_mapping(), members)
 
 
 def _finite(epsilon: float) -> Epsilon:

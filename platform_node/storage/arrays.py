@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from kinhash_protocol.errors import RefusedError
+from kinhash_server.storage.files import sync_folder
 from platform_node.maths.cells import Arrays
 
 _MAP_FROM_BYTES = 2**22  # each mapping holds a file open
@@ -37,16 +38,17 @@ class ArrayStore:
                     np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
                     file.flush()
                     os.fsync(file.fileno())
-            for parent in (folder, folder.parent, self._folder) if os.name == "posix" else ():
-                descriptor = os.open(parent, os.O_RDONLY)
-                os.fsync(descriptor)
-                os.close(descriptor)
+            for parent in (folder, folder.parent, self._folder):
+                sync_folder(parent)
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         return folder.name
 
-    def get(self, fingerprint: bytes, name: str) -> Arrays:
+    def get(self, fingerprint: bytes, name: str | None) -> Arrays:
+        """With no name, there are no arrays."""
+        if not name:
+            return {}
         folder = self._folder / fingerprint.hex() / name
         try:
             return {
@@ -60,14 +62,14 @@ class ArrayStore:
                 f"The arrays in {folder} are missing or damaged. Restore the node from a backup."
             ) from None
 
-    def clear(self, fingerprint: bytes, keep: Collection[str | None] = ()) -> None:
+    def clear(self, fingerprint: bytes, keep: Collection[str] = ()) -> None:
         """Delete a build's sets. Where the system refuses to delete a mapped file, `sweep` does it later."""
         folder = self._folder / fingerprint.hex()
         for path in folder.iterdir() if keep else [folder]:
             if path.name not in keep:
                 shutil.rmtree(path, ignore_errors=True)
 
-    def sweep(self, keep: Mapping[bytes, Collection[str | None]]) -> None:
+    def sweep(self, keep: Mapping[bytes, Collection[str]]) -> None:
         """Delete what a crash left behind."""
         for folder in self._folder.glob("[0-9a-f]" * 64):
             self.clear(bytes.fromhex(folder.name), keep.get(bytes.fromhex(folder.name), ()))

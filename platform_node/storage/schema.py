@@ -1,6 +1,6 @@
 """The node's tables. A change here needs a step in `migrations/`."""
 
-from sqlalchemy import Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import JSON, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
 
 from kinhash_server.storage.audit import audit_table
 
@@ -34,10 +34,18 @@ builds = Table(
     Column("keys", LargeBinary),
     Column("data_at", Text),  # when the source was last changed, or read
     Column("built_at", Text),
-    # Names of folders of arrays on the shelf.
+    # Names of sets of arrays.
     Column("records_name", Text),
     Column("model_name", Text),
     Column("index_name", Text),
+    Column("release_name", Text),  # the noisy counts and groups, which are drawn once
+    # An amended build keeps these keys, and its model, for as long as its references last.
+    Column("reference_keys", LargeBinary),
+    Column("ended_at", Integer),  # seconds since 1970
+    Column("baseline", Text),  # JSON: what the records were like at the build
+    Column("outgrown", Text),  # how they differ now, if by much
+    Column("scheduled_at", Integer),  # when the schedule last tried a refresh
+    Column("refresh_failed", Boolean),  # whether that failed, and none has succeeded since
 )
 
 # Sealed build messages, stored before anyone can fetch them.
@@ -62,6 +70,24 @@ answers = Table(
     Column("asker", Text, nullable=False),
     Column("at", Integer, nullable=False),  # seconds since 1970
     Column("ids", Text),  # JSON, best match first; cleared when the references expire
+    Column("patients", Integer, nullable=False, server_default="1"),  # what it counts towards the quota
+)
+
+referrals = Table(
+    "referrals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("site", Text, primary_key=True),  # the other one
+    *(Column(name, Text, nullable=False) for name in ("study", "direction", "state")),
+    *(Column(name, Text, nullable=False) for name in ("person", "message", "replier", "reply")),
+    Column("undelivered", Boolean, nullable=False),  # this site's referral or reply awaits its receipt
+    Column("sent_at", Integer, nullable=False),  # seconds since 1970
+    Column("closed_at", Integer),
+    Column("fingerprint", LargeBinary, nullable=False),  # the build that `position` belongs to
+    Column("position", LargeBinary),
+    Column("patient", Text),  # the id of an own patient who was referred; it never leaves
+    Column("patient_values", JSON, nullable=False),
+    Column("shared", JSON, nullable=False),  # the reply's matches; those of this site have their `id` too
 )
 
 audit = audit_table(metadata)

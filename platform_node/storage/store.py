@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Executable, Table, insert, select, update
+from sqlalchemy import Connection, Engine, Executable, Table, insert, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError
 
@@ -45,9 +45,6 @@ class Change(audit.Appender):
         for name, value in settings.items():
             self.execute(insert(schema.settings).prefix_with("OR REPLACE"), {"name": name, "value": value})
 
-    def update_build(self, fingerprint: bytes, **values: Any) -> None:
-        self.execute(update(schema.builds).where(schema.builds.c.fingerprint == fingerprint).values(values))
-
 
 class Store:
     def __init__(self, engine: Engine) -> None:
@@ -80,9 +77,6 @@ class Store:
 
     def settings(self) -> dict[str, str]:
         return {row["name"]: row["value"] for row in self.rows(select(schema.settings))}
-
-    def builds(self) -> list[dict[str, Any]]:
-        return self.rows(select(schema.builds).order_by(schema.builds.c.approved_at))
 
     def audit(self, after: int, most: int) -> list[audit_chain.Entry]:
         with self._connection.begin():

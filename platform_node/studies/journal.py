@@ -1,7 +1,6 @@
 """A build's sealed messages. Each is stored once, before it can be fetched, and never replaced."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from kinhash_protocol.exchange import Signal
 from kinhash_protocol.packing import split
 from kinhash_protocol.v1.build_pb2 import Fetch, Part
 from kinhash_protocol.v1.service_pb2 import Call
+from kinhash_server.retrying import Backoff
 from platform_node.network.link import Link
 from platform_node.storage.schema import journal
 from platform_node.storage.store import Change, Store
@@ -63,9 +63,8 @@ async def fetch(link: Link, fingerprint: bytes, step: str, sender: str) -> bytes
 
     async def one(number: int) -> Part:
         call = Call(fetch=Fetch(fingerprint=fingerprint, step=step, sender=sender, part=number))
-        pause = 0.05
+        backoff = Backoff(1.0)  # a site can be away for days, with every other one asking after it
         while True:
-            asked_at = time.monotonic()
             try:
                 part = (await link.call(call)).part
                 if len(part.content) > limits.PART_BYTES:
@@ -74,9 +73,7 @@ async def fetch(link: Link, fingerprint: bytes, step: str, sender: str) -> bytes
                     return part
             except UnavailableError:
                 pass
-            # A site can be away for days, with every other one asking after it.
-            await asyncio.sleep(asked_at + pause - time.monotonic())
-            pause = min(1.5 * pause, 1.0)
+            await backoff.wait()
 
     first = await one(0)
     if first.parts > limits.BUILD_MESSAGE_BYTES // limits.PART_BYTES:

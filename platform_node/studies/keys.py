@@ -50,23 +50,17 @@ def agree(identity: Identity, manifest: Manifest, secret: bytes, offers: Mapping
     return BuildKeys(own, manifest, study_key, pair_keys)
 
 
-class BuildKeys:
-    def __init__(self, site: str, manifest: Manifest, study_key: bytes, pair_keys: dict[str, bytes]) -> None:
-        self._site, self._manifest = site, manifest
-        self._keys = pair_keys | {EVERYONE: study_key}
-        self._ciphers = {peer: AESGCM(subkey(key, "sealing")) for peer, key in self._keys.items()}
-        self.mask_keys = {peer: key for peer, key in pair_keys.items() if peer != site}
-        # Every member can derive these two, and the coordinator, which has only the seed, cannot.
-        self.hashing_key = subkey(manifest.seed + study_key, "hashing")
-        self.model_key = subkey(manifest.seed + study_key, "model")
+class _Sealer:
+    """Seals to each peer under a key of its own."""
+
+    def __init__(
+        self, site: str, manifest: Manifest, keys: dict[str, bytes], sealing: dict[str, bytes]
+    ) -> None:
+        self._site, self._manifest, self._keys = site, manifest, keys
+        self._ciphers = {peer: AESGCM(key) for peer, key in sealing.items()}
 
     def to_bytes(self) -> bytes:
         return json.dumps({peer: key.hex() for peer, key in self._keys.items()}).encode()
-
-    @classmethod
-    def from_bytes(cls, site: str, manifest: Manifest, content: bytes) -> "BuildKeys":
-        keys = {peer: bytes.fromhex(key) for peer, key in json.loads(content).items()}
-        return cls(site, manifest, keys.pop(EVERYONE), keys)
 
     def seal(self, purpose: Purpose, recipient: str, topic: bytes, content: bytes) -> bytes:
         """`topic` ties the message to one query or round. To EVERYONE, any member could have sealed it."""
@@ -81,13 +75,48 @@ class BuildKeys:
             purpose, self._manifest.fingerprint, sender, EVERYONE if to_everyone else self._site, topic
         )
         try:
-            if sender in self._manifest.members:
+            if sender in self._manifest.members and sender in self._ciphers:
                 return self._ciphers[EVERYONE if to_everyone else sender].decrypt(
                     sealed[:12], sealed[12:], bound_to
                 )
         except (InvalidTag, ValueError):
             pass
         raise RefusedError(f"A sealed {purpose} message was forged, altered, or replayed from elsewhere.")
+
+
+class ReferenceKeys(_Sealer):
+    """The keys of references alone. They outlive an amended build, and open nothing else of it."""
+
+    def __init__(self, site: str, manifest: Manifest, keys: dict[str, bytes]) -> None:
+        super().__init__(site, manifest, keys, keys)
+
+    @classmethod
+    def from_bytes(cls, site: str, manifest: Manifest, content: bytes) -> "ReferenceKeys":
+        return cls(site, manifest, _keys_in(content))
+
+
+class BuildKeys(_Sealer):
+    """The study key, this site's pair keys, and what is derived from them."""
+
+    def __init__(self, site: str, manifest: Manifest, study_key: bytes, pair_keys: dict[str, bytes]) -> None:
+        keys = pair_keys | {EVERYONE: study_key}
+        super().__init__(site, manifest, keys, {peer: subkey(key, "sealing") for peer, key in keys.items()})
+        self.mask_keys = {peer: key for peer, key in pair_keys.items() if peer != site}
+        # Every member can derive these two, and the coordinator, which has only the seed, cannot.
+        self.hashing_key = subkey(manifest.seed + study_key, "hashing")
+        self.model_key = subkey(manifest.seed + study_key, "model")
+        self.references = ReferenceKeys(
+            site, manifest, {peer: subkey(key, "references") for peer, key in self.mask_keys.items()}
+        )
+
+    @classmethod
+    def from_bytes(cls, site: str, manifest: Manifest, content: bytes) -> "BuildKeys":
+        keys = _keys_in(content)
+        return cls(site, manifest, keys.pop(EVERYONE), keys)
+
+
+def _keys_in(content: bytes) -> dict[str, bytes]:
+    return {peer: bytes.fromhex(key) for peer, key in json.loads(content).items()}
 
 
 def _shares(secret: bytes, recipient: str) -> bytes:

@@ -1,8 +1,6 @@
 """Where a build stands, in words for the site's own staff."""
 
-from typing import Any
-
-from kinhash_protocol.manifest import Manifest, show_fingerprint
+from platform_node.storage.builds import Standing
 from platform_node.studies.build import Build
 
 
@@ -10,10 +8,17 @@ def describe(build: Build) -> str:
     state = build.state
     if build.problem:
         return f"stuck: {build.problem.rstrip('.')}"
-    if build.row["standing"] == "serving":
-        return "ready, but the last scheduled refresh failed" if build.refresh_failed else "ready"
+    if build.row.standing == Standing.SERVING:
+        flaws = [
+            routing_problem(build),
+            "the last scheduled refresh failed" if build.row.refresh_failed else None,
+            outgrown(build),
+        ]
+        return f"ready, but {'; and '.join(filter(None, flaws))}" if any(flaws) else "ready"
     if build.left:
         return f"stopped, since {', '.join(sorted(build.left))} left; the operator must amend the study"
+    if problem := routing_problem(build):
+        return f"stopped, since {problem}"
     if not state:
         return "approved, and waiting to hear from the coordinator"
     if state.unapproved:
@@ -27,16 +32,18 @@ def describe(build: Build) -> str:
     )
 
 
-def study_status(manifest: Manifest, build: Build | None) -> dict[str, Any]:
-    row = build.row if build else {}
-    return {
-        "study": manifest.study.name,
-        "revision": manifest.revision,
-        "state": describe(build) if build else "awaiting your approval",
-        "fingerprint": show_fingerprint(manifest.fingerprint),
-        "sites": list(manifest.members),
-        "records": len(build.ready.index.records) if build and build.ready else None,
-        "uploaded": bool(build and build.uploaded),
-        **{name: row.get(name) for name in ("answers_queries", "approved_by", "approved_at", "built_at")},
-        "data_as_of": row.get("data_at"),
-    }
+def routing_problem(build: Build) -> str | None:
+    """Why no other site can be asked until the study is amended, with that remedy."""
+    if build.manifest.outdated:
+        cause = "an earlier release of Kinhash set this build up"
+    elif build.forgotten:
+        cause = "the coordinator does not know this build, as after a restore from an older backup"
+    else:
+        return None
+    return f"{cause}: to ask other sites, the operator must amend the study, even with no change"
+
+
+def outgrown(build: Build) -> str | None:
+    if not build.row.outgrown:
+        return None
+    return f"this site has outgrown the build ({build.row.outgrown}): an amendment would make a new one"

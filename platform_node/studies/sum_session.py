@@ -10,6 +10,7 @@ Invariants:
 import asyncio
 import hashlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -18,15 +19,16 @@ from kinhash_protocol import signing
 from kinhash_protocol.decoding import decode
 from kinhash_protocol.manifest import Manifest
 from kinhash_protocol.packing import WORD, pack, unpack
-from kinhash_protocol.signing import Identity, Purpose, context
+from kinhash_protocol.signing import Purpose, context
 from kinhash_protocol.v1.build_pb2 import Signed
 from platform_node.maths import private_sum
 from platform_node.maths.accounting import Ledger
+from platform_node.maths.budget import shares_of
 from platform_node.maths.cells import Floats
 from platform_node.maths.private_sum import Budget, Rounds, Sum
-from platform_node.network.link import Link
-from platform_node.storage.store import Store
-from platform_node.studies.journal import Journal, fetch, several_at_once
+from platform_node.storage.store import Change
+from platform_node.studies.context import Context
+from platform_node.studies.journal import fetch, several_at_once
 from platform_node.studies.keys import EVERYONE, BuildKeys, agree, make_offer
 
 _Result = TypeVar("_Result")
@@ -37,19 +39,18 @@ class SumSession:
 
     def __init__(
         self,
-        identity: Identity,
+        node: Context,
         manifest: Manifest,
         secret: bytes,
-        store: Store,
-        journal: Journal,
-        link: Link,
+        charging: Callable[[], AbstractContextManager[Change]],
     ) -> None:
-        self._identity, self._manifest, self._secret = identity, manifest, secret
-        self._store, self._journal, self._link = store, journal, link
-        self._fingerprint = manifest.fingerprint
-        self._others = [site for site in manifest.members if site != identity.site]
+        """`charging` opens a transaction that charges the build's epsilon to the ledger."""
+        self._identity, self._manifest, self._secret = node.identity, manifest, secret
+        self._store, self._journal, self._link = node.store, node.journal, node.link
+        self._fingerprint, self._charging = manifest.fingerprint, charging
+        self._others = [site for site in manifest.members if site != node.site]
         self._adder = next(iter(manifest.members))
-        self.budget = Budget(manifest.study.epsilon, len(manifest.members))
+        self.budget = Budget(manifest.study.epsilon, len(manifest.members), shares_of(manifest.study).model)
 
     async def agree_keys(self) -> BuildKeys:
         if self._others and not self._journal.read(self._fingerprint, "offer", self._others[0]):
@@ -105,10 +106,10 @@ class SumSession:
             self._secret,
         )
         sealed = keys.seal(Purpose.SUM, self._adder, topic, pack(WORD, words))
-        with self._store.change() as change:
+        with self._charging() as change:
             self._journal.write(change, self._fingerprint, step, self._adder, sealed)
-            change.update_build(self._fingerprint, charged=True)
-            detail = f"round {number}, {part.label}: {words.size:,} numbers, {part.share:.2%} of the budget"
+            share = part.share * self.budget.portion
+            detail = f"round {number}, {part.label}: {words.size:,} numbers, {share:.2%} of the budget"
             change.log("node", "sum", self._manifest.study.name, detail)
         return sealed
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from kinhash_protocol import limits
 from kinhash_protocol.errors import UnavailableError
 from kinhash_protocol.v1.index_pb2 import CommitUpload, UploadPart
 from kinhash_protocol.v1.service_pb2 import Call
+from kinhash_server.retrying import Backoff
 from platform_node.network.link import Link
 from platform_node.studies.journal import several_at_once
 
@@ -20,7 +20,8 @@ async def upload(link: Link, fingerprint: bytes, name: str, parts: list[bytes]) 
     first = link.exchange
     await several_at_once(lambda number: _send(link, part(number)), range(len(parts)))
     commit = Call(commit_upload=CommitUpload(fingerprint=fingerprint, upload=name, parts=len(parts)))
-    for number in range(_COMMITS):
+    backoff = Backoff()
+    for _ in range(_COMMITS):
         try:
             return await _send(link, commit)
         except UnavailableError:
@@ -28,7 +29,7 @@ async def upload(link: Link, fingerprint: bytes, name: str, parts: list[bytes]) 
             # them but cannot store them yet, and sending them again would only fill the link.
             if link.exchange is not first:
                 raise
-            await asyncio.sleep(min(0.2 * (number + 1), limits.RETRY_SECONDS))
+            await backoff.wait()
     raise UnavailableError("The coordinator cannot store the upload.")
 
 

@@ -29,20 +29,23 @@ EXPANSION_FREE_BYTES = 32_000_000  # a file that unpacks to less is harmless at 
 MATCHES = 50  # the largest k of a search
 SIM_SET = 100_000  # the most matches that `--all` returns from one site
 NEIGHBOURS = 100  # how many records a prediction averages over in the tuned scheme
-PROBES = 8_192  # tokens in one query
+TOKENS = 8_192  # in one query, so that a hundred sites' counts fit one message
+PATIENTS = 1_000_000  # in one call
+EXACT_PATIENTS = 256  # in one message of an exact search, which a site must answer within QUERY_SECONDS
 CLUSTERS = 20
-SKETCH_BITS = 2_048
-# A site seals its sums over this many closest records, and the coordinator picks one. That finds about the
-# nearest NEIGHBOURS of the whole population in one round trip.
-NEIGHBOUR_STOPS = (3, 8, 15, 25, 35, 50, 70, 100)
 FINDINGS_BYTES = 500_000  # what one site tells the asker: a sum and a count per feature and cluster
 GROUP_PART_BYTES = 400_000  # one site's groups for one smallest region
 QUERY_SECONDS = 5.0  # sites that have not answered by then are named in the result
 REFERENCE_DAYS = 30
+REFERRAL_DAYS = 30  # how long a referral waits for its reply, and how long it is kept after that
+MESSAGE_CHARS = 4_000  # a referral's message or reply
+REFERRAL_BYTES = 200_000  # a referral or a reply, with its values; it travels in one call
+KEPT_REGION_BYTES = 64 * 2**20  # other sites' counts and groups that a node keeps for a build
+DRAWS = 200  # multiple imputations in one call; twenty to a hundred are usual
 FILL_CELLS = 500_000_000  # a filled table has no gaps, so it is 4 GB at this size
 
 # The link
-PROTOCOL_VERSIONS = (1,)
+PROTOCOL_VERSION = 2
 MESSAGE_BYTES = 4 * 2**20  # gRPC's default, which proxies and load balancers expect
 LOGIN_BYTES = 8_192  # a message before the login; the largest, a join, holds 1,400
 CALL_BYTES = 2**18  # the largest are a part, and a query with all its tokens and seals

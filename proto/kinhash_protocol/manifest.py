@@ -25,6 +25,7 @@ class Manifest:
     seed: bytes
     members: dict[str, Member]  # in order of name
     revision: int
+    protocol: int
 
     @classmethod
     def draw_up(cls, study: Study, members: Iterable[Member], revision: int) -> "Manifest":
@@ -33,6 +34,7 @@ class Manifest:
             seed=secrets.token_bytes(32),
             members=sorted(members, key=lambda member: member.site),
             revision=revision,
+            protocol=limits.PROTOCOL_VERSION,
         ).SerializeToString()
         return cls.read(content, hashlib.sha256(content).digest())
 
@@ -48,7 +50,14 @@ class Manifest:
         if not study.sites or [member.site for member in message.members] != sorted(study.sites):
             raise RefusedError("The manifest's keys are not those of the study's sites.")
         members = {member.site: member for member in message.members}
-        return cls(content, fingerprint, study, message.seed, members, message.revision)
+        return cls(
+            content, fingerprint, study, message.seed, members, message.revision, message.protocol or 1
+        )
+
+    @property
+    def outdated(self) -> bool:
+        """Whether an earlier release drew it up. Its study takes routed queries again once it is amended."""
+        return self.protocol != limits.PROTOCOL_VERSION
 
     def check_own_keys(self, own: Member) -> None:
         """A coordinator that swaps a site's key must show that site the same manifest, and is caught here."""

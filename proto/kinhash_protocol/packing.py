@@ -9,11 +9,12 @@ from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError
 
 WORD = np.dtype("<u8")  # a token, or an entry of a masked sum
-DISTANCE = np.dtype("<u2")
+SINGLE = np.dtype("<f4")  # a coordinate or a distance
 COUNT = np.dtype("<u4")
 FLOAT = np.dtype("<f8")
 RUN = np.dtype([("token", WORD), ("count", COUNT)])  # the pairs that share one index
 RANGE = np.dtype([("first", COUNT), ("count", COUNT)])  # consecutive record ids
+NO_INDEX = "0"  # the name of the empty upload of a site that declines queries
 
 
 def pack(kind: np.dtype[Any], *fields: ArrayLike) -> bytes:

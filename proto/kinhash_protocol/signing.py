@@ -29,6 +29,8 @@ class Purpose(StrEnum):
     TOTAL = "total"
     QUERY = "query"
     FINDINGS = "findings"
+    REFERENCE = "reference"
+    CONTACT = "contact"
 
 
 def context(purpose: Purpose, *fields: bytes | str) -> bytes:

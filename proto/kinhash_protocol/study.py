@@ -225,7 +225,7 @@ class Hashing(Settings):
 
     @property
     def table_count(self) -> int:
-        return self.tables or (15 if self.scheme == "paper" else 16)
+        return (self.tables or 15) if self.scheme == "paper" else 1
 
 
 class Study(Settings):

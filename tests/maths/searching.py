@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from platform_node.maths.hashing.scheme import scheme_for
 
 from kinhash_protocol.packing import spread
 from kinhash_protocol.study import Study
 from platform_node.maths.cells import dense
-from platform_node.maths.hashing.scheme import scheme_for
 
 KEY = bytes(range(32))
 MIXED = {

@@ -5,9 +5,9 @@ import hashlib
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from platform_node.maths.hashing.scheme import scheme_for
 
 from platform_node.maths.hashing.index import Indexer
-from platform_node.maths.hashing.scheme import scheme_for
 from platform_node.maths.randomness import Stream, subkey
 from tests.maths.searching import KEY, MIXED, comparable, study_of, tuned
 

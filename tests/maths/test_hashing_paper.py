@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from platform_node.maths.frozen_groups import SimSetMeans
+from platform_node.maths.hashing.scheme import scheme_for
 
 from platform_node.maths.cells import SparseCells
 from platform_node.maths.features import Features
-from platform_node.maths.frozen_groups import SimSetMeans
-from platform_node.maths.hashing.scheme import scheme_for
 from tests import papers_reference as papers
 from tests.maths.searching import KEY, MIXED, Sites, items_study, mixed_cells, ratings, same, study_of
 

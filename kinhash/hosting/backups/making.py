@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from coordinator.storage import schema as coordinator_schema
 from kinhash.hosting.homes import Home
@@ -14,9 +14,8 @@ from kinhash.hosting.state import databases
 from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableError
 from kinhash_server.storage import backup_file, database
 from kinhash_server.storage.files import written_whole
-from platform_node.storage.schema import builds
+from platform_node.storage.builds import ARRAY_SETS
 
-SHELVED = ("records_name", "model_name", "index_name")
 _PATIENCE_SECONDS = 600
 
 
@@ -35,10 +34,16 @@ def back_up(home: Home, file: Path, database_url: str | None = None) -> dict[str
     raise UnavailableError("The node's data kept changing during the backup. Try again between refreshes.")
 
 
-def shelved_sets(connection: Connection) -> list[str]:
+def array_sets(connection: Connection) -> list[str]:
     """The folders of arrays that a node's database names, relative to its home."""
-    named = connection.execute(select(builds.c.fingerprint, *builds.c[SHELVED]).order_by("fingerprint"))
-    return [f"builds/{fingerprint.hex()}/{name}" for fingerprint, *names in named for name in names if name]
+    # By name, since the database may be an earlier release's, with fewer columns.
+    rows = connection.exec_driver_sql("SELECT * FROM builds ORDER BY fingerprint").mappings()
+    return [
+        f"builds/{row['fingerprint'].hex()}/{row[name]}"
+        for row in rows
+        for name in ARRAY_SETS
+        if row.get(name)
+    ]
 
 
 def _check_target(file: Path, side: str) -> None:
@@ -56,7 +61,7 @@ def _write(home: Home, url: str | None, draft: Path) -> backup_file.Label:
     contents = {backup_file.DATABASE: copy}
     with databases.looked_at(home, url, older_too=not url) as source:
         (_copy_postgres if url else _copy_sqlite)(source, copy)
-        sets = shelved_sets(source) if home.side == "node" else []
+        sets = array_sets(source) if home.side == "node" else []
     if database.is_damaged(copy):
         raise RefusedError(f"The {home.side}'s database is damaged. Restore it from the last backup.")
     if home.side == "node":
@@ -78,7 +83,7 @@ def _write(home: Home, url: str | None, draft: Path) -> backup_file.Label:
 
 def _check_still_named(home: Home, sets: list[str]) -> None:
     with databases.looked_at(home, older_too=True) as connection:
-        if not set(sets) <= set(shelved_sets(connection)):
+        if not set(sets) <= set(array_sets(connection)):
             raise _SwappedError
 
 

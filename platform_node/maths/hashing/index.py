@@ -12,8 +12,6 @@ from kinhash_protocol.packing import spread
 from platform_node.maths.cells import Arrays, Integers
 from platform_node.maths.randomness import Stream, subkey
 
-_CROWD = 3  # the fewest of a site's records that make a crowded bucket
-_REST = 2**31  # the bucket of the others
 # Multiplying by one of these scrambles 32-bit numbers, and by the other restores them.
 _SCRAMBLE, _RESTORE = np.uint32(0x9E3779B1), np.uint32(pow(0x9E3779B1, -1, 2**32))
 
@@ -25,7 +23,6 @@ class Hashed:
     tokens: NDArray[np.uint64]  # one for each run of pairs
     counts: NDArray[np.uint32]  # the length of each run
     rows: NDArray[np.uint32]  # for each record id, its row of the site's cells
-    sketches: NDArray[np.uint64]  # one for each row; they never leave the node
 
     def candidates(self, record_ids: Integers, exclude: int | None) -> tuple[Integers, Integers]:
         """The distinct rows behind record ids, and how often each occurs.
@@ -53,7 +50,6 @@ class Indexer:
     """Turns buckets into tokens and records' buckets into sorted tables, under one key."""
 
     def __init__(self, key: bytes) -> None:
-        self._key = key
         # ECB is right here: each block is a separate input to a keyed permutation.
         self._cipher = Cipher(algorithms.AES(subkey(key, "hashing/tokens")), modes.ECB())
 
@@ -62,40 +58,22 @@ class Indexer:
         blocks[:, 0], blocks[:, 1] = tables, buckets
         return np.frombuffer(self._cipher.encryptor().update(blocks.tobytes()), "<u8")[::2].copy()
 
-    def shuffle(self, count: int, *, fresh: bool = False) -> Integers:
-        """A keyed order of rows, so that nothing depends on how a site's file happens to be sorted."""
-        key = secrets.token_bytes(32) if fresh else self._key
-        return _sorting(Stream(key, "hashing/shuffle").words(count) >> np.uint64(32))
-
-    def index(
-        self, buckets: Integers, listed: NDArray[np.bool_], sketches: NDArray[np.uint64], crowded: int = 0
-    ) -> Hashed:
-        """`buckets` is tables by rows. Only the `listed` rows enter the tables.
-
-        The first `crowded` tables put all their small buckets in one that nobody probes. A bucket for
-        nearly every record would multiply the upload and the coordinator's memory.
-        """
-        shuffled = self.shuffle(len(listed), fresh=True).astype(np.uint32)  # new ids in each upload
-        shuffled = shuffled[listed[shuffled]]
+    def index(self, buckets: Integers) -> Hashed:
+        """`buckets` is tables by rows. Record ids are new in each upload, and in no order of the file's."""
+        words = Stream(secrets.token_bytes(32), "hashing/shuffle").words(buckets.shape[1])
+        shuffled = _sorting(words >> np.uint64(32)).astype(np.uint32)
         rows = np.empty((len(buckets), len(shuffled)), np.uint32)
         tokens, counts = [], []
         for table, labels in enumerate(buckets):
             labels = labels.take(shuffled)
             order, edges = _runs(labels)
-            if table < crowded:
-                sizes = np.diff(edges)
-                large = sizes >= _CROWD
-                labels, kept = np.full_like(labels, _REST), labels
-                members = order.take(spread(edges[:-1][large], sizes[large]))
-                labels[members] = kept[members]
-                order, edges = _runs(labels)
             found = self.tokens(table, labels[order[edges[:-1]]])
             runs = np.argsort(found)
             sizes = np.diff(edges)[runs]
             rows[table] = shuffled.take(order.take(spread(edges[runs], sizes)))
             tokens.append(found[runs])
             counts.append(sizes.astype(np.uint32))
-        return Hashed(np.concatenate(tokens), np.concatenate(counts), rows.ravel(), sketches)
+        return Hashed(np.concatenate(tokens), np.concatenate(counts), rows.ravel())
 
 
 def bucket_type(bits: int) -> np.dtype[Any]:

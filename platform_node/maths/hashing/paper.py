@@ -10,17 +10,15 @@ from kinhash_protocol.study import Column, Study
 from platform_node.maths.cells import Cells, Floats, Integers, SparseCells, dense
 from platform_node.maths.features import Features
 from platform_node.maths.hashing.index import Hashed, Indexer, bucket_type, pack_buckets
-from platform_node.maths.hashing.ordering import kd_order
 from platform_node.maths.randomness import Stream
 
 _BLOCK = 1_024
-_ORDER_DIMENSIONS = 32
 # Adding 20,000 products in any order errs by under 3e-12 of the sum of their sizes.
 _DOUBT = 1e-10
 
 
 class PaperScheme:
-    exhaustive = False
+    """The papers' hash tables: each bit is the side of a random plane on which a record lies."""
 
     def __init__(self, study: Study, key: bytes) -> None:
         self.tables = study.hashing.table_count
@@ -38,28 +36,20 @@ class PaperScheme:
         buckets = np.empty((self.tables, len(cells)), bucket_type(self.bits))
         for start in range(0, len(cells), _BLOCK):
             buckets[:, start : start + _BLOCK] = self._buckets(cells[start : start + _BLOCK])
-        return self._indexer.index(buckets, np.ones(len(cells), bool), np.empty((len(cells), 0), np.uint64))
+        return self._indexer.index(buckets)
 
-    def query(self, record: Cells) -> tuple[NDArray[np.uint64], bytes]:
-        return self._indexer.tokens(np.arange(self.tables), self._buckets(record)[:, 0]), b""
+    def query(self, record: Cells) -> NDArray[np.uint64]:
+        """The token of one record's bucket in each table."""
+        return self._indexer.tokens(np.arange(self.tables), self._buckets(record)[:, 0])
 
     def rank(
-        self, hashed: Hashed, record_ids: Integers, sketch: bytes, k: int | None, exclude: int | None
+        self, hashed: Hashed, record_ids: Integers, k: int | None, exclude: int | None
     ) -> tuple[Integers, Integers]:
+        """The k closest rows (None: all), and in how many tables each misses the bucket. Never `exclude`."""
         rows, collisions = hashed.candidates(record_ids, exclude)
         distances = np.maximum(self.tables - collisions, 0)
         best = np.argsort(distances.astype(np.uint8), kind="stable")[:k]
         return rows[best], distances[best]
-
-    def order(self, cells: Cells) -> Integers:
-        axes = self._uniform("hashing/paper/order", _ORDER_DIMENSIONS)
-
-        def locate(block: Cells) -> Floats:
-            # Raw values can be too large for the tree's single precision.
-            points: Floats = np.clip(_matrix(self._vectors(block)) @ axes.T, -1e15, 1e15)
-            return points
-
-        return kd_order(cells, locate, _ORDER_DIMENSIONS, self._indexer.shuffle(len(cells)))
 
     def _uniform(self, label: str, *shape: int) -> Floats:
         return 2 * Stream(self._key, label).uniform(*shape, self._features.width) - 1

@@ -1,11 +1,6 @@
-"""Means over neighbours (PPCP eq. 7).
-
-Plain sums would give one record away to two overlapping queries. So a site freezes its values into means
-of groups once for each build, and whatever it sums for another site is made of those.
-"""
+"""Means over Sim sets (PPCP eq. 7), for the paper scheme. They have no noise."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,38 +14,16 @@ _BLOCK_VALUES = 2**17  # a block of this many floats stays in the cache
 _KINDS, _OTHERS = 256, 4_096  # kinds of record compared at a time
 
 
-def freeze(features: Features, cells: Cells, order: Integers, min_group: int) -> Cells:
-    """Features, with each observed value replaced by the mean of its column's run of `min_group` values.
-
-    Runs follow `order`, and the last takes the remainder. A column with too few values gives only gaps.
-    """
-    if isinstance(cells, SparseCells):
-        return _freeze_sparse(replace(cells, values=features.encode_dense(cells.values)), order, min_group)
-    blocks = _blocks(len(cells), features.width)
-    ordered = np.empty((features.width, len(cells)))
-    for block in blocks:
-        ordered[:, block] = features.encode_dense(cells.take(order[block], axis=0)).T
-    for values in ordered:
-        seen = ~np.isnan(values)
-        values[seen] = _run_means(values[seen], min_group)
-    frozen = np.empty(ordered.shape[::-1])
-    for block in blocks:
-        frozen[order[block]] = np.ascontiguousarray(ordered[:, block].T)
-    return frozen
-
-
-def neighbour_sums(frozen: Cells, rows: Integers, stops: Sequence[int]) -> tuple[Floats, Floats]:
-    """Stops by features: the sum and the count over `rows[:stop]`. A row of -1 adds nothing."""
-    width = _width(frozen)
-    sums, counts = np.zeros((2, len(stops), width))
-    ends = np.array(stops, np.int64)[:, None]
-    places = np.flatnonzero(rows[: max(stops, default=0)] >= 0)
-    for block in _blocks(len(places), width):
-        values = dense(frozen[rows[places[block]]])
-        seen, within = ~np.isnan(values), (places[block] < ends).astype(np.float64)
-        sums += within @ np.where(seen, values, 0)
-        counts += within @ seen
-    return sums, counts
+def plain_sums(
+    features: Features, cells: Cells, sets: Sequence[Integers], min_group: int
+) -> tuple[Floats, Floats]:
+    """Sets of rows by features: the sum and the count, or 0 for both where too few rows have a value."""
+    totals, step = np.zeros((len(sets), 2 * features.width)), max(_BLOCK_VALUES // features.width, 1)
+    for total, rows in zip(totals, map(np.sort, sets), strict=True):
+        for start in range(0, len(rows), step):
+            total += _with_counts(features.encode_dense(dense(cells[rows[start : start + step]]))).sum(axis=0)
+    sums, counts = np.hsplit(totals, 2)
+    return sums * (counts >= min_group), counts * (counts >= min_group)
 
 
 class SimSetMeans:
@@ -120,33 +93,7 @@ class SimSetMeans:
         return totals
 
 
-def _freeze_sparse(encoded: SparseCells, order: Integers, min_group: int) -> SparseCells:
-    entries = spread(encoded.starts[order], np.diff(encoded.starts)[order])
-    entries = entries[np.argsort(encoded.items[entries].astype(np.uint16), kind="stable")]
-    means = np.empty(len(entries))
-    for item in np.split(entries, np.cumsum(np.bincount(encoded.items))):
-        means[item] = _run_means(encoded.values[item], min_group)
-    return encoded.holding(means)
-
-
-def _run_means(values: Floats, min_group: int) -> Floats:
-    if len(values) < min_group:
-        return np.full(len(values), np.nan)
-    starts = np.arange(len(values) // min_group) * min_group
-    sizes = np.diff(starts, append=len(values))
-    return np.repeat(np.add.reduceat(values, starts) / sizes, sizes)
-
-
 def _with_counts(values: Floats) -> Floats:
     """Each value with 0 for a gap, then a 1 for each value that is there."""
     seen = ~np.isnan(values)
     return np.hstack([np.where(seen, values, 0), seen])
-
-
-def _width(cells: Cells) -> int:
-    return cells.width if isinstance(cells, SparseCells) else int(cells.shape[1])
-
-
-def _blocks(count: int, width: int) -> list[slice]:
-    step = max(_BLOCK_VALUES // width, 1)
-    return [slice(start, start + step) for start in range(0, count, step)]
