@@ -63,7 +63,20 @@ def _people(site: str, count: int, mean_age: float, random: np.random.Generator)
             "favourite_sport": level("favourite_sport", 1.1 + 0.7 * active + 0.4 * male + noise(0.8)),
             "high_pressure": np.where((age - 58) / 10 + (mass_index - 26) / 4 + noise(1) > 0, "yes", "no"),
         }
-    )[list(STUDY.columns)]
+    )[[name for name, column in STUDY.columns.items() if column.role == "baseline"]]
     table = table.mask((random.random(table.shape) < 0.08) & ~table.columns.isin(["age", "sex"]))
     table.insert(0, STUDY.id, [f"{site}-{number:04}" for number in range(1, count + 1)])
-    return table
+    return table.assign(**_follow_up(site, (age - 50) / 18 + (mass_index - 26) / 9 - active / 4))
+
+
+def _follow_up(site: str, frailty: np.ndarray) -> dict[str, np.ndarray]:
+    """A randomised programme that cuts the rate of admissions by two fifths."""
+    random = np.random.default_rng(list(site.encode()))
+    programme = random.random(len(frailty)) < 0.5
+    days = random.exponential(2_200 / np.exp(frailty) / np.where(programme, 0.6, 1))
+    last_contact = np.minimum(random.uniform(365, 3_000, len(frailty)), 730)
+    return {
+        "programme": np.where(programme, "yes", "no"),
+        "admitted": np.where(days <= last_contact, "yes", "no"),
+        "days_followed": np.minimum(days, last_contact).astype(int),
+    }

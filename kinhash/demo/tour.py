@@ -10,6 +10,7 @@ from sqlalchemy import URL, create_engine
 from coordinator.storage import schema
 from coordinator.storage.merged_tables import read_runs
 from coordinator.storage.store import Store
+from kinhash.api.exports import Export
 from kinhash.api.simulation import Federation, simulate
 from kinhash.cli.printing import print_table, say, shown, working
 from kinhash.cli.queries import print_matches
@@ -22,43 +23,48 @@ def tour() -> None:
     tables = hospitals()
     say("Kinhash demo. Every person below is GENERATED: no real patient appears.")
     _heading("1. Three hospitals, each with its own records")
-    say(
-        ", ".join(f"{site} has {len(table):,}" for site, table in tables.items())
-        + ". Some answers are missing."
-    )
+    sizes = ", ".join(f"{site} has {len(table):,}" for site, table in tables.items())
+    say(f"{sizes}. Some answers are missing.")
     with working("Enrolling three nodes over gRPC and TLS, and building the study"):
         federation = simulate(STUDY, tables)
+    people = {site: table.set_index(STUDY.id) for site, table in tables.items()}
+    own = people["north"]
+    usual = own["age"].between(62, 68) & own["height"].between(158, 168) & own["weight"].between(65, 80)
+    patient = str(own.index[usual & own["grip"].isna() & (own.isna().sum(axis=1) == 1)][0])
     with federation:
-        north, people = federation["north"], tables["north"].set_index(STUDY.id)
-        patient = str(people.index[people["grip"].isna() & people["high_pressure"].isna()][0])
+        north = federation["north"]
         say(f"\nOne of north's records, {patient}, which stays at north:")
-        _show_record(people.loc[[patient]])
+        _show_record(own.loc[[patient]])
 
         _heading("2. What north's node sent to the coordinator")
-        _show_upload(federation, "north", len(people))
+        _show_upload(federation, "north", len(own))
 
-        _heading(f"3. similar: the closest records to {patient}, at any hospital")
-        matches = north.similar(patient, k=5)
-        print_matches(_rows(matches))
-        elsewhere = matches[matches["site"] != "north"]
-        best = (matches if elsewhere.empty else elsewhere).iloc[0]
-        found = federation[best["site"]].resolve(best["reference"])
-        say(f"\nOnly {best['site']} can turn its reference into a patient. There, it is {found}:")
-        _show_record(tables[best["site"]].set_index(STUDY.id).loc[[found]])
+        _heading(f"3. similar: a private search for patients like {patient}")
+        matches = north.similar(patient)
+        _show_matches(matches)
+        say("North named only a region, and estimated the other hospitals' matches from their noisy counts.")
+        say("They were not asked, and have seen nothing. A long reference is cut short here.")
 
-        _heading(f"4. predict: the missing values of {patient}")
-        print_table(_rows(north.predict(patient)))
-        say("low to high is a 90% interval. neighbour_mean is over similar people at all three hospitals.")
+        _heading(f"4. predict and cohort: the missing value of {patient}, and how such patients fared")
+        print_table(_rows(north.predict(patient).drop(columns=["probability"])))
+        say("low to high is a 90% interval. neighbour_mean is from all three hospitals' noisy groups.\n")
+        cohort = north.cohort(patient)
+        print_table(_rows(cohort.outcomes), f"About {cohort.people} patients are like this one:")
 
-        _heading("5. fill: north's whole table, with no query to anyone")
+        elsewhere = next((site for site in matches["site"] if site != "north"), "south")
+        _heading(f"5. refer: a clinician at north chooses to ask {elsewhere}")
+        _show_referral(federation, patient, elsewhere)
+
+        _heading("6. fill and cluster: north's whole table, with no query to anyone")
         filled = north.fill()
-        say(f"{filled.attrs['filled_cells']:,} gaps are filled. Now {patient} reads:")
+        say(f"{filled.attrs['filled_cells']:,} gaps get a best guess. Now {patient} reads:")
         _show_record(filled.loc[[patient]])
+        say("\nEvery hospital gets the same clusters of the joint population:")
+        print_profiles(_rows(north.cluster(k=4).profiles.reset_index()))
 
-        _heading("6. cluster: the joint population, with the same profiles at every hospital")
-        print_profiles(_rows(federation["east"].cluster(k=4).profiles.reset_index()))
-        say(f"Sizes and profiles carry differential-privacy noise (epsilon {STUDY.epsilon:g}).")
-    say(f"\nThat took {time.monotonic() - started:.0f} s. To try it yourself: kinhash demo --write demo")
+        _heading('7. What search = "exact" would add, if all members agreed to it')
+        _show_exact_search(federation, tables, patient, matches)
+    say(f"\nThat took {time.monotonic() - started:.0f} s. To try it yourself: kinhash demo --serve")
 
 
 def _show_upload(federation: Federation, site: str, records: int) -> None:
@@ -67,15 +73,56 @@ def _show_upload(federation: Federation, site: str, records: int) -> None:
     engine.dispose()
     runs = read_runs(content)
     pairs = runs["token"].repeat(runs["count"])
-    say(f"{len(pairs):,} (record id, index) pairs, packed into {len(content):,} bytes.")
+    say(f"{len(pairs):,} (record id, index) pairs for its {records:,} records, in {len(content):,} bytes.")
     say("A few of them, read back from the coordinator's own database:\n")
-    places = [table * records + offset for table in range(3) for offset in (0, 1)]
-    print_table(
-        [{"table": at // records + 1, "record id": at, "index": f"{pairs[at]:016x}"} for at in places]
+    places = [start + offset for start in (0, len(pairs) // 3, 2 * len(pairs) // 3) for offset in (0, 1)]
+    print_table([{"record id": at, "index": f"{pairs[at]:016x}"} for at in places])
+    say("\nAn index is the opaque name of a bucket of similar people. Each bucket's count is noisy, so a")
+    say("record id is only a slot: some slots are decoys, and some people have none.")
+    say(
+        f"All else was sealed, noisy totals. One epsilon of {STUDY.epsilon:g} covers it all, whatever is "
+        "asked later."
     )
-    say("\nAn index is an opaque token: equal ones mean similar people.")
-    say("A person has an unrelated record id in each table.")
-    say("All else was keys and masked, noisy sums, sealed so that the coordinator cannot open them.")
+
+
+def _show_referral(federation: Federation, patient: str, site: str) -> None:
+    north, other = federation["north"], federation[site]
+    referral = north.refer(patient, [site], "Do you have patients like mine? Did the programme help them?")
+    received = other.referral(referral, k=3)
+    say(f'The steward at {site} reads "{received.message}",\nand sees the matched columns, with no id:')
+    _show_record(pd.DataFrame([received.patient]))
+    closest = received.matches[["id", "similarity", "age", "sex", "programme", "admitted"]]
+    print_table(_rows(closest), f"\nBeside them are {site}'s own closest patients, which only {site} sees:")
+    other.accept(referral, "Here are two.", share=closest["id"][:2], columns=["programme", "admitted"])
+    answered = north.referral(referral)
+    print_table(
+        _rows(answered.matches), f'\nThe steward accepts, and north gets "{answered.reply}" with only this:'
+    )
+
+
+def _show_exact_search(
+    federation: Federation, tables: dict[str, pd.DataFrame], patient: str, private: pd.DataFrame
+) -> None:
+    def resolved(matches: pd.DataFrame) -> set[str]:
+        return {federation[row["site"]].resolve(row["reference"]) for row in _rows(matches)}
+
+    found = resolved(private)
+    amended = STUDY.changed(privacy={"search": "exact"})
+    with working("Amending the study"):
+        federation.build(amended, {site: Export.read(amended, table) for site, table in tables.items()})
+    exact = federation["north"].similar(patient)
+    _show_matches(exact)
+    say("Every hospital now ranked its own records, so no similarity is an estimate.")
+    say(
+        f"The private search's references had led to {len(found & resolved(exact))} of these {len(exact)} "
+        "patients."
+    )
+    say("The price: every hospital saw the patient's matched columns, and a member can craft searches.")
+
+
+def _show_matches(matches: pd.DataFrame) -> None:
+    cut = [text if len(text) < 40 else f"{text[:22]}...{text[-4:]}" for text in matches["reference"]]
+    print_matches(_rows(matches.assign(reference=cut)))
 
 
 def _heading(text: str) -> None:
@@ -84,7 +131,7 @@ def _heading(text: str) -> None:
 
 def _show_record(record: pd.DataFrame) -> None:
     values = [f"{name}={shown(value) or '?'}" for name, value in _rows(record)[0].items()]
-    say(f"  {', '.join(values[:6])},\n  {', '.join(values[6:])}")
+    say("  " + ",\n  ".join(", ".join(values[at : at + 5]) for at in range(0, len(values), 5)))
 
 
 def _rows(table: pd.DataFrame) -> Any:

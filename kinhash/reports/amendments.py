@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from kinhash.api.exports import study_of
 from kinhash_protocol.differences import differences
+from kinhash_protocol.study import Study
 
 _MORE = "More is used about each patient."
 
@@ -18,17 +19,21 @@ class Change(NamedTuple):
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:
-    """`old` and `new` each have a `definition`, and `members` with the fingerprints of their keys."""
-    found = list(_members(old["members"], new["members"]))
+    """`old` and `new` each have a `definition`, a `protocol`, and `members` with the fingerprints of their keys."""
     before, after = study_of(old), study_of(new)
+    found = list(_members(old["members"], new["members"]))
+    if old["protocol"] < new["protocol"]:
+        found.insert(0, _upgrade(after))
     cautions = {"purpose": "Check the new purpose.", "hashing.scheme": "Other things leave the site."}
     cautions["items.names, added"] = _MORE
     for place, weaker in {
         "privacy.epsilon": _bound(after.privacy.epsilon) > _bound(before.privacy.epsilon),
         "privacy.min_group": after.privacy.min_group < before.privacy.min_group,
         "privacy.queries_per_day": after.privacy.queries_per_day > before.privacy.queries_per_day,
+        "privacy.search": after.privacy.search == "exact",
+        "hashing.candidates": after.hashing.candidates < before.hashing.candidates,
     }.items():
-        cautions[place] = "Weaker protection." * weaker
+        cautions[place] = "Weaker protection." if weaker else ""
     if after.items and not before.items:
         cautions["items"] = _MORE
     for name, column in after.columns.items():
@@ -41,6 +46,20 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:
         for difference in differences(before, after)
         if not difference[0].startswith("sites")  # the members say more
     ]
+
+
+def _upgrade(study: Study) -> Change:
+    """What the same settings mean now, for a site that approved them under the first release."""
+    if study.hashing.scheme == "paper":
+        before, after = "Sums were made of group means.", "Sums are plain, and no longer grouped."
+        return Change("protocol", before, after, "Two overlapping sums can give one record's values.")
+    before = "The index was exact, and each search or prediction showed its patient to every site."
+    after = "The index is noisy, and a prediction names only a region. "
+    if study.privacy.search == "exact":
+        return Change("protocol", before, f"{after}Searches stay exact, since the study says so.")
+    return Change(
+        "protocol", before, f"{after}Searches become private, so other sites' matches are estimates."
+    )
 
 
 def _members(old: dict[str, str], new: dict[str, str]) -> Iterator[Change]:

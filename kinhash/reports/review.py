@@ -3,6 +3,7 @@
 The page is mailed around, so nothing that `describe` returns holds a patient's id or value.
 """
 
+import math
 import textwrap
 import tomllib
 from collections import Counter
@@ -14,7 +15,9 @@ from kinhash.reports.amendments import changes
 from kinhash.reports.pages import TEMPLATES, render, series
 from kinhash_protocol import limits
 from kinhash_protocol.audit_chain import timestamp
-from kinhash_protocol.study import Column, Hashing, Privacy, Study
+from kinhash_protocol.study import Column, Condition, Hashing, Interval, Privacy, Study
+from platform_node.maths.accounting import colluding_epsilon, worst_case_auc
+from platform_node.maths.budget import shares_of
 from platform_node.records.report import Finding, Report
 
 
@@ -55,9 +58,28 @@ def review_text(review: dict[str, Any], width: int) -> str:
 def _wording(study: Study, facts: dict[str, Any]) -> dict[str, list[dict[str, str]]]:
     others = [site for site in facts["members"] if site != facts["site"]]
     tuned = study.hashing.scheme == "tuned"
+    noisy = tuned and study.privacy.epsilon != "none"
+    colluders = sorted({2, len(others)}) if noisy and len(others) > 1 else []
     names = {
         "tuned": tuned,
-        "noisy": tuned and study.privacy.epsilon != "none",
+        "noisy": noisy,
+        "exact": tuned and study.privacy.search == "exact",
+        "outdated": facts["protocol"] != limits.PROTOCOL_VERSION,
+        "has_items": bool(study.items),
+        "outcomes": bool(shares_of(study).outcomes),
+        "candidates": study.hashing.candidates,
+        "usual_candidates": Hashing().candidates,
+        "worst_auc": math.ceil(100 * worst_case_auc(study.epsilon)) / 100,
+        "colluding": [
+            (
+                count,
+                math.ceil(
+                    10 * colluding_epsilon(study.epsilon, shares_of(study).model, count, len(others) + 1)
+                )
+                / 10,
+            )
+            for count in colluders
+        ],
         "epsilon": study.epsilon,
         "delta": f"{facts['delta']:f}",
         "min_group": study.privacy.min_group,
@@ -70,14 +92,13 @@ def _wording(study: Study, facts: dict[str, Any]) -> dict[str, list[dict[str, st
         "usual": Privacy(),
         "site": facts["site"],
     }
-    as_measured = not study.items and (study.privacy, study.hashing) == (Privacy(), Hashing())
     sections = tomllib.loads(files("kinhash.reports").joinpath("disclosures.toml").read_text("utf-8"))
     return {
         section: [
             {
                 key: TEMPLATES.from_string(text).render(names).strip()
                 for key, text in entry.items()
-                if key != "when" and (key != "measured" or as_measured)
+                if key != "when"
             }
             for entry in entries
             if TEMPLATES.compile_expression(entry.get("when", "true"), undefined_to_none=False)(names)
@@ -100,6 +121,7 @@ def _columns(study: Study, data: Report | None) -> list[dict[str, Any]]:
             "values": _values(column),
             "matched": column.weight > 0,
             "weight": column.weight,
+            "role": column.role,
             "coverage": shares.get(name),
         }
         for name, column in columns.items()
@@ -110,8 +132,15 @@ def _values(column: Column) -> str:
     text = ", ".join(map(str, column.levels)) or "yes or no"
     if column.range:
         text = f"{column.range[0]:.10g} to {column.range[1]:.10g} {column.unit}".strip()
-    conditions = [f"{name} is {' or '.join(map(str, wanted))}" for name, wanted in column.applies_if.items()]
+    conditions = [f"{name} is {_condition(wanted)}" for name, wanted in column.applies_if.items()]
     return text + (f"; only if {' and '.join(conditions)}" if conditions else "")
+
+
+def _condition(wanted: Condition) -> str:
+    if not isinstance(wanted, Interval):
+        return " or ".join(map(str, wanted))
+    ends = {"at least": wanted.min, "at most": wanted.max}
+    return " and ".join(f"{words} {end:.10g}" for words, end in ends.items() if end is not None)
 
 
 def _data(study: Study, report: Report) -> dict[str, Any]:

@@ -90,6 +90,7 @@ def facts_of(study, **changes):
         "coordinator": "hub.example:7443",
         "fingerprint": "-".join(["01234"] * 8),
         "revision": 1,
+        "protocol": 2,
         "definition": study.as_mapping(),
         "members": {site: f"key-of-{site}" for site in study.sites},
         "approved": False,
