@@ -69,9 +69,7 @@ def collect(coordinator: Coordinator) -> Iterator[Metric]:
     )
     for name in (name for name, entry in state.studies.items() if not entry.closed):
         build, proposed = state.serving(name), state.proposed(name)
-        serving.add_metric(
-            [name], bool(build and build.uploads and not getattr(build.manifest, "outdated", False))
-        )
+        serving.add_metric([name], bool(build and build.uploads and not build.manifest.outdated))
         awaited.add_metric(
             [name], sum(not part.approved for part in proposed.memberships.values()) if proposed else 0
         )

@@ -20,11 +20,7 @@ def definition(entry: StudyEntry) -> Study:
 def has_noisy_counts(build: Build) -> bool:
     """Whether its sites added noise to the numbers of records that they uploaded."""
     study = build.manifest.study
-    return (
-        not getattr(build.manifest, "outdated", False)
-        and study.hashing.scheme != "paper"
-        and study.privacy.epsilon != "none"
-    )
+    return build.manifest.protocol > 1 and study.hashing.scheme != "paper" and study.privacy.epsilon != "none"
 
 
 def site_overview(state: State, presence: Presence, site: Site) -> dict[str, Any]:
@@ -56,7 +52,7 @@ def study_overview(state: State, presence: Presence, entry: StudyEntry) -> dict[
         progress = _progress(proposed, presence)
     if serving and serving.uploads:
         summary = "ready"
-        if getattr(serving.manifest, "outdated", False):
+        if serving.manifest.outdated:
             summary = "takes no routed queries, since an earlier Kinhash built it"
         elif left := _left(serving):
             summary = f"ready without {', '.join(left)}"
@@ -84,7 +80,7 @@ def _left(build: Build) -> list[str]:
 
 def _progress(build: Build, presence: Presence) -> str:
     members = build.memberships
-    if getattr(build.manifest, "outdated", False):
+    if build.manifest.outdated:
         return "stopped, since an earlier Kinhash offered it: amend the study"
     if left := _left(build):
         return f"stopped, since {', '.join(left)} left: amend the study"
@@ -115,7 +111,7 @@ def _build_overview(build: Build, presence: Presence) -> dict[str, Any]:
         "fingerprint": show_fingerprint(fingerprint),
         "revision": build.manifest.revision,
         "since": build.since,
-        "outdated": getattr(build.manifest, "outdated", False),
+        "outdated": build.manifest.outdated,
         "noisy_counts": has_noisy_counts(build),
         "members": members,
     }

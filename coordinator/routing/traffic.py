@@ -49,7 +49,6 @@ class Traffic:
     def record(
         self, study: str, asker: str, kind: Kind.ValueType, seconds: float, absent: dict[str, str]
     ) -> None:
-        absent = absent if isinstance(absent, dict) else dict.fromkeys(absent, "no answer")
         now, name = time.time(), _KINDS[kind]
         self.recent.append(Routed(now, study, asker, name, seconds, absent))
         self.queries[study, asker, name] += 1

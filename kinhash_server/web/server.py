@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -34,7 +35,7 @@ async def serving(
     app: ASGIApp, listener: socket.socket, tls_files: tuple[Path, Path] | None = None
 ) -> AsyncIterator[uvicorn.Config]:
     """Connections are kept alive. The application may take any time, and must limit bodies itself."""
-    connections: dict[tuple[str, int], _Connection] = {}  # by peer, oldest first
+    connections: dict[tuple[str, int], _Connection] = {}  # by peer
     plain = uvicorn.Config(app, ws="none", lifespan="off", log_config=None)
     plain.load()
 
@@ -81,6 +82,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, http: asyncio.Protocol, connections: dict[tuple[str, int], "_Connection"]) -> None:
         self._http, self._connections = http, connections
         self._clock: asyncio.TimerHandle | None = None
+        self._since = 0.0  # when the clock was last started
         self._head_bytes: int | None = 0  # None while the application has a request
 
     async def carry(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
@@ -111,10 +113,11 @@ class _Connection(asyncio.Protocol):
         self._http.connection_made(transport)
         self._connections[self._peer] = self
         self._wait(True)
-        # The oldest that keep us waiting make room, so that they cannot keep a probe or a person out.
+        # Those that have kept us waiting longest make room, or they could keep a probe or a person out.
         if (excess := len(self._connections) - limits.WEB_CONNECTIONS) > 0:
-            for oldest in [each for each in self._connections.values() if each._clock][:excess]:
-                oldest._transport.abort()
+            waiting = [each for each in self._connections.values() if each._clock]
+            for longest in sorted(waiting, key=lambda each: each._since)[:excess]:
+                longest._transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
@@ -140,7 +143,7 @@ class _Connection(asyncio.Protocol):
     def _wait(self, for_peer: bool) -> None:
         if self._clock:
             self._clock.cancel()
-        self._clock = None
+        self._clock, self._since = None, time.monotonic()
         if for_peer and self._connections.get(self._peer) is self:
             self._clock = asyncio.get_running_loop().call_later(
                 limits.WEB_REQUEST_SECONDS, self._transport.abort

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from kinhash.hosting import node
 from kinhash.hosting.invites import read_invite_file
 from kinhash_protocol.invite import read_invite
-from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
+from kinhash_protocol.v1.query_pb2 import KIND_COUNTS
 from tests.console.kit import link, study_file
 from tests.kit import make_study
 from tests.server.web.browser import assert_fits_a_phone, double_click
@@ -176,7 +176,7 @@ def test_the_longest_names_fit_a_phone(network, page):
     network.invite(other)
     network.offer(make_study([site], name=study, purpose="w" * 200))
     network.offer(make_study([site, other, "X" * 63], name="waiting"))
-    network.hub.traffic.record(study, site, KIND_SIMILAR, 0.01, {other: "offline"})
+    network.hub.traffic.record(study, site, KIND_COUNTS, 0.01, {other: "offline"})
     page.goto(link(network, by=person))
     studies = [f"/studies/{name}" for name in ("waiting", study, f"{study}/close", f"{study}/amend")]
     for path in ("/", f"/sites?invite={other}", f"/sites/{site}/revoke", "/traffic", "/audit", *studies):

@@ -118,12 +118,13 @@ def test_forms_are_limited_in_size_and_kind(inside):
         assert inside.post("/studies", content=b"junk", headers={"Content-Type": kind}).status_code == 400
 
 
-def test_silent_connections_make_room(inside, monkeypatch):
+def test_silent_connections_make_room(built, monkeypatch):
+    inside = Visitor(link(built))
     monkeypatch.setattr(limits, "WEB_CONNECTIONS", 3)
     with ExitStack() as stack:
         place = inside.base_url.host, inside.base_url.port
         silent = [stack.enter_context(socket.create_connection(place, 10)) for _ in range(5)]
-        assert inside.is_in
+        assert inside.get("/login").status_code == 200
         assert silent[0].recv(1) == b""
         monkeypatch.setattr(limits, "WEB_REQUEST_SECONDS", 0.05)
         assert stack.enter_context(socket.create_connection(place, 10)).recv(1) == b""

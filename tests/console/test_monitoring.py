@@ -71,7 +71,7 @@ def test_metrics_and_readiness_follow_a_federation(network, caplog):
             assert {
                 ("kinhash_site_online", "south"): 1,
                 ("kinhash_index_records", "south", "fitness"): 150,
-                ("kinhash_queries_total", "north", "similar", "fitness"): 2,
+                ("kinhash_queries_total", "north", "sim_set", "fitness"): 2,
                 ("kinhash_query_seconds_bucket", "+Inf", "fitness"): 2,
                 ("kinhash_query_seconds_count", "fitness"): 2,
             }.items() <= samples(monitor).items()

@@ -13,10 +13,12 @@ from coordinator.console.pages.traffic import summary
 from coordinator.routing import traffic
 from coordinator.storage import schema
 from kinhash.hosting import node
+from kinhash_protocol import limits
 from kinhash_protocol.differences import differences
-from kinhash_protocol.v1.query_pb2 import KIND_SIMILAR
+from kinhash_protocol.v1.query_pb2 import KIND_COUNTS
 from kinhash_server import certificates
 from kinhash_server.web.pages import audit
+from platform_node.network import link as node_link
 from tests.console.kit import link, study_file
 from tests.kit import COLUMNS, eventually, make_people, make_study
 from tests.server.web.kit import Visitor, soup, words
@@ -34,7 +36,7 @@ def test_pages_show_the_federation_and_no_patient(built):
     assert f"{build.memberships['south'].upload_bytes / 1_000:.3g} kB" in words(study, "#serving")
     assert f"1 record: {(build.merged.sizes == 1).sum():,} buckets" in words(study, "#buckets")
     assert "certificate" not in words(pages["/"])
-    token = int(build.merged.largest_buckets(1, 1)[0]["token"][0])
+    token = int(build.merged.largest_buckets(1, 1)["token"][0])
     unshown = ["north-0", "south-0", str(token), f"{token:x}", built.hub.settings["ca_key"].split("\n")[1]]
     assert not [text for text in unshown for page in pages.values() if text in page.text]
 
@@ -186,14 +188,14 @@ def test_the_last_hour_is_counted_in_full_and_older_queries_are_not(monkeypatch)
     clock = SimpleNamespace(now=time.time() - 7_200, time=lambda: clock.now)
     monkeypatch.setattr(traffic, "time", clock)
     log = traffic.Traffic()
-    log.record("fitness", "north", KIND_SIMILAR, 4.0, {})
+    log.record("fitness", "north", KIND_COUNTS, 4.0, {})
     clock.now += 7_200
     assert summary(log, log.last_hour())["median"] is None
     for number in range(12_000):
         log.record(
             "fitness",
             "north",
-            KIND_SIMILAR,
+            KIND_COUNTS,
             (1 + number % 100) / 1_000,
             {"south": "offline"} if number < 5 else {},
         )
@@ -279,7 +281,33 @@ def test_names_that_differ_only_in_case_are_refused_unless_stored_already(networ
 
 def test_traffic_says_why_a_site_gave_no_answer(network, visitor):
     for absent in ({"south": "offline"}, {"south": "offline"}, {"south": "too slow", "west": "too slow"}):
-        network.hub.traffic.record("fitness", "north", KIND_SIMILAR, 0.01, absent)
+        network.hub.traffic.record("fitness", "north", KIND_COUNTS, 0.01, absent)
     shown = words(visitor.get("/traffic"))
     assert "Incomplete south, west: too slow" in shown
     assert "south 0 3 offline (2), too slow (1)" in shown
+
+
+def test_noisy_counts_an_empty_index_and_what_an_earlier_protocol_leaves(network, visitor, monkeypatch):
+    study = make_study(["north", "south"])
+    network.enrol("north", "south")
+    fingerprint = network.offer(study)
+    for site in study.sites:
+        network.approve(site, study, fingerprint, answers_queries=site == "north")
+    network.wait(study, fingerprint)
+    serving = words(visitor.get("/studies/fitness"), "#serving")
+    assert "north Approved Online about " in serving and "south Approved Online Empty index" in serving
+
+    network.stop("south")
+    monkeypatch.setattr(node_link, "limits", SimpleNamespace(**vars(limits) | {"PROTOCOL_VERSION": 1}))
+    network.start("south")
+    eventually(lambda: "Needs an upgrade: south" in words(visitor.get("/")))
+    assert "Sites online 1 of 2 joined" in words(visitor.get("/"))
+
+    network.offer(make_study(["north"], name="offered"))
+    monkeypatch.setattr(limits, "PROTOCOL_VERSION", limits.PROTOCOL_VERSION + 1)
+    assert "Studies ready 0 of 2" in words(visitor.get("/"))
+    for path in ("/", "/studies/fitness"):
+        assert "since an earlier Kinhash built it. Amend the study" in words(visitor.get(path))
+    assert "An earlier Kinhash offered it" in words(visitor.get("/studies/offered"))
+    states = [row["state"] for row in network.operator.call("status")["studies"]]
+    assert [state.endswith("amend the study") for state in states] == [True, True]
