@@ -190,7 +190,7 @@ def distinct(values: Values) -> tuple[Values, Integers]:
 def _small_codes(values: Values) -> tuple[Values, Integers] | None:
     """Most levels are whole numbers from 0 to 254, which need no hashing."""
     try:
-        small = whole(values.cast(pa.uint8()))
+        small = whole(values).cast(pa.uint8())
     except pa.ArrowInvalid:
         return None
     if not len(small):
@@ -230,12 +230,14 @@ def to_mask(flags: Values) -> Mask:
 
 def to_floats(values: Values) -> Floats:
     """A writable copy, in which null is NaN."""
-    floats, numbers, at = values.cast(pa.float64(), safe=False), np.empty(len(values)), 0
-    for chunk in filter(len, getattr(floats, "chunks", [floats])):
-        (valid, data), part = chunk.buffers(), numbers[at : (at := at + len(chunk))]
-        part[:] = np.frombuffer(data, np.float64, len(chunk), chunk.offset * 8)
-        if chunk.null_count:
-            part[_gaps(chunk, valid).nonzero()[0]] = np.nan
+    floats = values if pa.types.is_float64(values.type) else values.cast(pa.float64(), safe=False)
+    if not len(floats):
+        return np.zeros(0)
+    floats = pa.concat_arrays(getattr(floats, "chunks", [floats]))  # this is the copy
+    valid, data = floats.buffers()
+    numbers = np.frombuffer(data, np.float64, len(floats))
+    if floats.null_count:
+        numbers[_gaps(floats, valid).nonzero()[0]] = np.nan
     return numbers
 
 

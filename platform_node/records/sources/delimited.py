@@ -4,9 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,17 @@ from platform_node.records.report import Finding
 from platform_node.records.sources.header import Header, find_header, without_blank_rows
 from platform_node.records.sources.unpacking import read_utf8
 from platform_node.records.spelling import GAPS, heading_key
-from platform_node.records.table import SAMPLE, Field, Request, Table, blank, check_size, matching, one_text
+from platform_node.records.table import (
+    SAMPLE,
+    Field,
+    Request,
+    Table,
+    blank,
+    check_size,
+    matching,
+    one_text,
+    too_long,
+)
 
 _DELIMITERS = ",;\t|"
 _MOST_BAD_ROWS = 100_000
@@ -38,27 +47,26 @@ def read_delimited(path: Path, request: Request) -> Table:
             "Export it as CSV, or, if it is UTF-16 with no byte order mark, "
             'put encoding = "utf-16-le" in the mapping file.'
         )
-    head = content[: limits.ROW_BYTES].decode(errors="ignore")
+    head, cut = content[: limits.ROW_BYTES].decode(errors="ignore"), len(content) > limits.ROW_BYTES
     text = io.StringIO(head, newline="")
-    tries = [(delimiter, *_first_rows(text, delimiter)) for delimiter in _DELIMITERS]
+    present = [delimiter for delimiter in _DELIMITERS if delimiter in head] or [","]
+    tries = [(delimiter, *_first_rows(text, delimiter)) for delimiter in present]
     header, delimiter, rows, ends = max(
         ((find_header(rows, request), delimiter, rows, ends) for delimiter, rows, ends in tries),
         key=lambda found: found[0].score,
     )
-    if not any(map(str.strip, header.names)):
+    if not any(map(str.strip, header.names)) or (ends[header.start] == len(head) and cut):
         raise DataError("it is empty, or its first row is too long to be a header. Export it again.")
     start, width = len(head[: ends[header.start]].encode()), _width(header, rows[header.start :])
     read = {place: name.strip() for place, name in enumerate(header.names[:width]) if request.wants(name)}
     table = Table(header.names, [], delimiter=delimiter)
     if not read:
         return table
-    _check_lines(content, len(read), width)
+    lines = _check_lines(content, start, len(read), width)
     unnamed = list(range(len(header.names), width))
     quoted = content.find(b'"', start) >= 0
     body = _Body(pa.py_buffer(content)[start:], delimiter, quoted, width, header.start, [*read, *unnamed])
-    if quoted:
-        body.check_quotes()
-    columns, numbers = _with_numbers(body, read, table, request) or body.as_text(table.problems)
+    columns, numbers = _with_numbers(body, lines, read, table, request) or body.as_text(table.problems)
     table.fields = [Field(name, columns[str(place)], numbers) for place, name in read.items()]
     for place in unnamed:
         if not (empty := blank(columns[str(place)])).all():
@@ -86,15 +94,17 @@ def _width(header: Header, rows: list[list[str]]) -> int:
     return len(header.names) if any(map(str.strip, spare)) else usual
 
 
-def _check_lines(content: bytes, columns: int, width: int) -> None:
-    letters, step = np.frombuffer(content, np.uint8), 1 << 18
+def _check_lines(content: bytes, start: int, columns: int, width: int) -> int | None:
+    """The number of lines from `start`, unless their ends are of several kinds."""
+    letters, step = np.frombuffer(content, np.uint8)[start:], 1 << 18
     parts = [letters[at : at + step] for at in range(0, len(letters), step)]
-    with ThreadPoolExecutor() as pool:
-        lines = max(pool.map(lambda end: sum(int(np.count_nonzero(part == end)) for part in parts), b"\r\n"))
+    counts = {sum(int(np.count_nonzero(part == end)) for part in parts) for end in b"\r\n" if end in content}
+    lines = max(counts, default=0) + (not content.endswith((b"\r", b"\n")))
     check_size(lines, columns, width)
     # An empty line takes one byte in the file, and a cell in every column once it is parsed.
     if lines * columns > 4 * len(content) + limits.EXPANSION_FREE_BYTES:
         raise DataError("nearly all of its lines are empty. Remove them.")
+    return lines if len(counts) < 2 else None
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,7 @@ class _Body:
     width: int
     before: int  # rows above it
     read: list[int]
+    block: int = limits.ROW_BYTES // 2  # the parser refuses a row that spans more than two blocks
 
     def parse(self, size: int, numbers: set[int], decimal: str = ".", on_uneven: Any = None) -> Any:
         kinds = {str(place): pa.float64() if place in numbers else pa.string() for place in self.read}
@@ -115,7 +126,7 @@ class _Body:
             arrow_csv.ReadOptions(
                 column_names=list(map(str, range(self.width))),
                 use_threads=on_uneven is None,  # only a single thread knows a row's number
-                block_size=limits.ROW_BYTES,
+                block_size=self.block,
             ),
             arrow_csv.ParseOptions(
                 delimiter=self.delimiter,
@@ -133,8 +144,21 @@ class _Body:
             ),
         )
 
+    def with_numbers(self, numbers: set[int], decimal: str, lines: int | None) -> Any:
+        """If every line gives a row, no quote has swallowed a line end, and only the last can be open."""
+        if self.quoted:
+            with suppress(pa.ArrowInvalid):
+                columns = replace(self, quoted=False).parse(self.text.size, numbers, decimal)
+                tail = self.text[max(self.text.size - limits.ROW_BYTES, 0) :].to_pybytes().rstrip(b"\r\n")
+                if len(columns) == lines and self._closes_quotes(tail[max(map(tail.rfind, b"\r\n")) + 1 :]):
+                    return columns
+            self.check_quotes()
+        return self.parse(self.text.size, numbers, decimal)
+
     def as_text(self, problems: list[Finding]) -> tuple[Any, Any]:
         """The columns, and the number of each row."""
+        if self.quoted:
+            self.check_quotes()
         skipped: list[int] = []
         uneven: dict[int, list[int]] = {}
 
@@ -150,18 +174,38 @@ class _Body:
             columns = self.parse(self.text.size, set(), on_uneven=note)
         except pa.ArrowInvalid:
             if len(skipped) < _MOST_BAD_ROWS:
-                raise DataError(f"a row is longer than the limit of {limits.ROW_BYTES:,} bytes.") from None
+                if self.block > limits.ROW_BYTES:
+                    raise
+                self._check_lengths()
+                return replace(self, block=limits.ROW_BYTES + 2).as_text(problems)
             first = [_wrong_width(rows, found, self.width) for found, rows in uneven.items()][:1]
             cause = f"reading stopped after {_MOST_BAD_ROWS:,} rows that do not fit the header."
             raise DataError(" ".join([cause, *map(str, first)])) from None
         problems += [_wrong_width(rows, found, self.width) for found, rows in uneven.items()]
         return columns, np.delete(np.arange(len(columns) + len(skipped)), skipped) + self.before + 1
 
-    def check_quotes(self) -> None:
-        """A quote that is never closed would silently swallow the rows after it."""
+    @property
+    def _row(self) -> str:
+        """The pattern of a row, without its line end."""
         mark = re.escape(self.delimiter) if self.delimiter != "\t" else r"\t"
         cell = rf'(?:"[^"]*(?:""[^"]*)*" *|[^"{mark}\r\n][^{mark}\r\n]*|)'
-        if matching(one_text(self.text), rf"(?:{cell}[{mark}\r\n])*{cell}")[0]:
+        return f"{cell}(?:{mark}{cell})*"
+
+    def _closes_quotes(self, text: object) -> bool:
+        return bool(matching(one_text(text), rf"(?:{self._row}[\r\n])*{self._row}")[0])
+
+    def _check_lengths(self) -> None:
+        # Possessive, so that the search keeps no state for each cell of a long row.
+        rows = re.finditer(
+            rf"({self._row.replace('*', '*+')})(?:\r\n?|\n|\Z)".encode(), memoryview(self.text)
+        )
+        for number, row in enumerate(rows, self.before + 1):
+            if row.end(1) - row.start() > limits.ROW_BYTES:
+                raise too_long(number)
+
+    def check_quotes(self) -> None:
+        """A quote that is never closed would silently swallow the rows after it."""
+        if self._closes_quotes(self.text):
             return
         row = self.before + 1
         with suppress(csv.Error):
@@ -175,13 +219,13 @@ class _Body:
 
 
 def _with_numbers(
-    body: _Body, read: dict[int, str], table: Table, request: Request
+    body: _Body, lines: int | None, read: dict[int, str], table: Table, request: Request
 ) -> tuple[Any, Any] | None:
     """As `as_text`, but twice as fast, with the study's numbers parsed directly. None if anything is odd."""
     if body.text.size < _LARGE:
         return None
     with suppress(pa.ArrowInvalid):
-        start = body.text[: min(_LARGE, SAMPLE * 4 * body.width)].to_pybytes()
+        start = body.text[: min(_LARGE // 4, SAMPLE * 4 * body.width)].to_pybytes()
         size = max(map(start.rfind, b"\r\n")) + 1  # never in the middle of a letter
         first = body.parse(size, set(), on_uneven=lambda row: "skip")
         measures = [
@@ -200,7 +244,7 @@ def _with_numbers(
             for (place, name), fits in zip(read.items(), fitting, strict=True)
             if notation.decimal and fits.all() and heading_key(name) in request.numeric
         }
-        columns = body.parse(body.text.size, numbers, notation.decimal or ".")
+        columns = body.with_numbers(numbers, notation.decimal or ".", lines)
         table.notation = notation if notation.decimal else None
         return columns, np.arange(len(columns)) + body.before + 1
     return None
