@@ -180,6 +180,8 @@ def distinct(values: Values) -> tuple[Values, Integers]:
     """The distinct values, null among them, and the place of each value in that list."""
     if pa.types.is_float64(values.type) and (found := _small_codes(values)):
         return found
+    if isinstance(values, pa.ChunkedArray) and values.nbytes < 1 << 22:  # each chunk has a cost of its own
+        values = values.combine_chunks()
     coded = pc.dictionary_encode(values, null_encoding="encode")
     chunks: Sequence[Values] = getattr(coded, "chunks", [coded])
     if not chunks:
@@ -199,7 +201,7 @@ def _small_codes(values: Values) -> tuple[Values, Integers] | None:
     codes = np.frombuffer(data, np.uint8, len(small), small.offset)
     if small.null_count:
         codes = codes | _gaps(small, valid) * np.uint8(255)
-    counts = np.bincount(codes, minlength=256)
+    counts = np.bincount(codes := codes.astype(np.intp), minlength=256)
     if counts[255] != small.null_count:
         return None
     present = np.flatnonzero(counts)
@@ -207,7 +209,7 @@ def _small_codes(values: Values) -> tuple[Values, Integers] | None:
     found = pa.Array.from_buffers(
         pa.float64(), len(present), [known, pa.py_buffer(present.astype(np.float64))]
     )
-    return found, (np.cumsum(counts > 0) - 1).take(codes)
+    return found, (np.cumsum(counts > 0) - 1).take(codes, mode="clip")
 
 
 def _gaps(array: Values, valid: Any) -> Mask:
