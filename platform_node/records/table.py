@@ -178,7 +178,7 @@ def simplified(values: Values) -> Values:
 
 def distinct(values: Values) -> tuple[Values, Integers]:
     """The distinct values, null among them, and the place of each value in that list."""
-    if pa.types.is_float64(values.type) and (found := _small_codes(values)):
+    if values.type in (pa.float64(), pa.int16()) and (found := _small_codes(values)):
         return found
     if isinstance(values, pa.ChunkedArray) and values.nbytes < 1 << 22:  # each chunk has a cost of its own
         values = values.combine_chunks()
@@ -209,7 +209,7 @@ def _small_codes(values: Values) -> tuple[Values, Integers] | None:
     found = pa.Array.from_buffers(
         pa.float64(), len(present), [known, pa.py_buffer(present.astype(np.float64))]
     )
-    return found, (np.cumsum(counts > 0) - 1).take(codes, mode="clip")
+    return found.cast(values.type), (np.cumsum(counts > 0) - 1).take(codes, mode="clip")
 
 
 def _gaps(array: Values, valid: Any) -> Mask:

@@ -1,10 +1,15 @@
 """Input past a limit is refused before it is unpacked, so memory shows that the refusal is quick."""
 
 import gzip
+import json
 import os
+import sqlite3
 import tracemalloc
 import zipfile
+from contextlib import closing
+from functools import partial
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -65,11 +70,43 @@ def test_a_parquet_bomb_is_refused(desk, rows, length):
         desk.check(path, X)
 
 
-def test_too_many_columns_or_too_long_a_row(desk):
+def test_too_many_columns_or_too_long_a_header(desk):
     with pytest.raises(DataError, match="more columns than the limit of 20,000"):
         desk.check("patient_id" + ",x" * limits.FILE_COLUMNS)
+    with pytest.raises(DataError, match="first row is too long"):
+        desk.check("patient_id,x" + f",{'y' * 1_000}" * 5_000 + "\na,1")
+
+
+@pytest.mark.parametrize("note", ["y" * 100, '"' + "y\n" * 49 + '"'], ids=["one line", "many lines"])
+@pytest.mark.parametrize("before", [0, 7, 19, 33])
+def test_a_row_of_text_may_reach_the_limit_but_not_pass_it(desk, note, before):
+    def export(size):
+        long = note[0] + note[1:-1].ljust(size - 6, note[2]) + note[-1]
+        start = "".join(f"p{row},1,{'z' * 100_000}\n" for row in range(before))
+        return f"patient_id,x,note\n{start}a,2,{long}\nb,3,\n"
+
+    assert desk.read(export(limits.ROW_BYTES), X)["a"] == [2]
+    with pytest.raises(DataError, match=rf"longer than the limit of 4,000,000 bytes \(row {before + 2}\)"):
+        desk.check(export(limits.ROW_BYTES + 1), X)
+
+
+@pytest.mark.parametrize("kind", ["frame", "parquet", "xlsx", "dta", "sqlite", "json"])
+def test_every_source_refuses_a_row_past_the_limit(desk, kind, monkeypatch):
+    monkeypatch.setattr(limits, "ROW_BYTES", 1_000)
+    frame, path = pd.DataFrame({"patient_id": ["a"], "x": ["1" * 1_001]}), desk.folder / f"export.{kind}"
+    resource = {"resourceType": "Patient", "id": "1" * 1_001}
+    with closing(sqlite3.connect(desk.folder / "export.sqlite")) as database:
+        frame.to_sql("t", database)
+    writers = {
+        "parquet": frame.to_parquet,
+        "xlsx": frame.to_excel,
+        "dta": partial(frame.to_stata, version=118),
+    }
+    (writers | {"json": lambda path: path.write_text(json.dumps(resource))}).get(kind, str)(path)
     with pytest.raises(DataError, match="a row is longer than the limit"):
-        desk.check(CLEAN + "x" * 3 * limits.ROW_BYTES + ",1,1,,,\n")
+        desk.check(
+            frame if kind == "frame" else path, X, 'sql = "select * from t"' * (kind == "sqlite") or None
+        )
 
 
 def test_too_many_cells_records_or_bytes_in_an_id(desk, monkeypatch):

@@ -111,11 +111,21 @@ def test_one_pass_finds_every_problem_and_counts_rows_as_a_spreadsheet_does(desk
     [
         ("", "it is empty"),
         (CLEAN.replace("Mild", '"Mild'), r'in row 3, a quote \("\) opens a field'),
+        (CLEAN + '9,30,1,None,male,"y', r'in row 5, a quote \("\) opens a field'),
+        (CLEAN.replace(",no", ',"no') + '9,30,1,None,male,"y"\n', r'in row 3, a quote \("\) opens a field'),
         (gzip.compress(CLEAN.encode())[:-12], "damaged, cut short"),
         (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e").replace(b"\xe8", b"e"), 'encoding = "utf-16-le"'),
         (CLEAN.replace("007", "ü7").encode("cp850"), "the right `encoding`"),
     ],
-    ids=["empty", "open quote", "cut short", "UTF-16 with no mark", "another encoding"],
+    ids=[
+        "empty",
+        "open quote",
+        "at the end",
+        "closed by another",
+        "cut short",
+        "UTF-16 with no mark",
+        "another encoding",
+    ],
 )
 def test_a_broken_file_is_named_with_its_cause(desk, content, message):
     with pytest.raises(DataError, match=f"export.csv cannot be read: .*{message}"):

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,8 @@ from platform_node.records.table import (
     Table,
     blank,
     check_size,
+    distinct,
+    from_numpy,
     matching,
     one_text,
     too_long,
@@ -107,6 +110,14 @@ def _check_lines(content: bytes, start: int, columns: int, width: int) -> int | 
     return lines if len(counts) < 2 else None
 
 
+class _Numbers(NamedTuple):
+    """The columns that the parser is to read as numbers."""
+
+    kinds: dict[int, Any]
+    decimal: str = "."
+    gaps: Collection[str] = ("",)
+
+
 @dataclass(frozen=True)
 class _Body:
     """The rows after the header. Columns are named by position, since headings may repeat."""
@@ -119,8 +130,8 @@ class _Body:
     read: list[int]
     block: int = limits.ROW_BYTES // 2  # the parser refuses a row that spans more than two blocks
 
-    def parse(self, size: int, numbers: set[int], decimal: str = ".", on_uneven: Any = None) -> Any:
-        kinds = {str(place): pa.float64() if place in numbers else pa.string() for place in self.read}
+    def parse(self, size: int, numbers: _Numbers, on_uneven: Any = None) -> Any:
+        kinds = {str(place): numbers.kinds.get(place, pa.string()) for place in self.read}
         return arrow_csv.read_csv(
             pa.BufferReader(self.text[:size]),
             arrow_csv.ReadOptions(
@@ -137,23 +148,23 @@ class _Body:
             arrow_csv.ConvertOptions(
                 column_types=kinds,
                 include_columns=list(kinds),
-                null_values=_GAPS if numbers else [""],
-                strings_can_be_null=not numbers,  # in text, a gap's spelling may be a level
-                decimal_point=decimal,
+                null_values=sorted(numbers.gaps) if numbers.kinds else [""],
+                strings_can_be_null=not numbers.kinds,  # in text, a gap's spelling may be a level
+                decimal_point=numbers.decimal,
                 check_utf8=False,
             ),
         )
 
-    def with_numbers(self, numbers: set[int], decimal: str, lines: int | None) -> Any:
+    def with_numbers(self, numbers: _Numbers, lines: int | None) -> Any:
         """If every line gives a row, no quote has swallowed a line end, and only the last can be open."""
         if self.quoted:
             with suppress(pa.ArrowInvalid):
-                columns = replace(self, quoted=False).parse(self.text.size, numbers, decimal)
+                columns = replace(self, quoted=False).parse(self.text.size, numbers)
                 tail = self.text[max(self.text.size - limits.ROW_BYTES, 0) :].to_pybytes().rstrip(b"\r\n")
                 if len(columns) == lines and self._closes_quotes(tail[max(map(tail.rfind, b"\r\n")) + 1 :]):
                     return columns
             self.check_quotes()
-        return self.parse(self.text.size, numbers, decimal)
+        return self.parse(self.text.size, numbers)
 
     def as_text(self, problems: list[Finding]) -> tuple[Any, Any]:
         """The columns, and the number of each row."""
@@ -171,7 +182,7 @@ class _Body:
         if not self.text.size:
             return {str(place): pa.nulls(0, pa.string()) for place in self.read}, np.zeros(0, np.int64)
         try:
-            columns = self.parse(self.text.size, set(), on_uneven=note)
+            columns = self.parse(self.text.size, _Numbers({}), on_uneven=note)
         except pa.ArrowInvalid:
             if len(skipped) < _MOST_BAD_ROWS:
                 if self.block > limits.ROW_BYTES:
@@ -225,26 +236,31 @@ def _with_numbers(
     if body.text.size < _LARGE:
         return None
     with suppress(pa.ArrowInvalid):
-        start = body.text[: min(_LARGE // 4, SAMPLE * 4 * body.width)].to_pybytes()
+        start = body.text[: min(_LARGE, 1_000_000, SAMPLE * 4 * body.width)].to_pybytes()
         size = max(map(start.rfind, b"\r\n")) + 1  # never in the middle of a letter
-        first = body.parse(size, set(), on_uneven=lambda row: "skip")
+        first = body.parse(size, _Numbers({}), on_uneven=lambda row: "skip")
         measures = [
             Field(name, first[str(place)], np.zeros(0, np.int64))
             for place, name in read.items()
             if heading_key(name) in request.measures
         ]
         notation = notation_of(table, measures, request.mapping.decimal)
-        shape = "[+-]?[0-9]*(?:[" + notation.decimal + "][0-9]*)?(?:[eE][+-]?[0-9]+)?"
-        shape = "|".join([shape, *map(re.escape, _GAPS)]).replace("\\ ", " ")
-        # All columns in one call, since compiling the pattern costs more than matching a column.
-        cells = pa.chunked_array([chunk for place in read for chunk in first[str(place)].chunks], pa.string())
-        fitting = (matching(cells, shape) | blank(cells)).reshape(len(read), len(first))
-        numbers = {
-            place
-            for (place, name), fits in zip(read.items(), fitting, strict=True)
-            if notation.decimal and fits.all() and heading_key(name) in request.numeric
-        }
-        columns = body.with_numbers(numbers, notation.decimal or ".", lines)
+        mark = notation.decimal or "."
+        # All columns in one call, since compiling a pattern costs more than matching a column.
+        chunks = [chunk for place in read for chunk in first[str(place)].chunks]
+        spelt, places = distinct(pa.chunked_array(chunks, pa.string()))
+        gap = matching(spelt, "|".join(map(re.escape, _GAPS)).replace("\\ ", " "))
+        numbers, codes = (
+            (matching(spelt, shape) | gap | blank(spelt))[places].reshape(len(read), len(first)).all(axis=1)
+            for shape in (f"[+-]?[0-9]*(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?", "-?[0-9]{1,3}")
+        )
+        kinds = {}
+        for (place, name), number, code in zip(read.items(), numbers, codes, strict=True):
+            if notation.decimal and number and (key := heading_key(name)) in request.numeric:
+                kinds[place] = pa.int16() if code and key not in request.measures else pa.float64()
+        # The parser is slower for each spelling of a gap that it must know.
+        gaps = {"", "NA", *spelt.take(from_numpy(np.flatnonzero(gap))).to_pylist()}
+        columns = body.with_numbers(_Numbers(kinds, mark, gaps), lines)
         table.notation = notation if notation.decimal else None
         return columns, np.arange(len(columns)) + body.before + 1
     return None
