@@ -19,6 +19,8 @@ from platform_node.maths.randomness import Stream
 _BLOCK = 32  # records that are fetched together. Each list is padded to whole blocks.
 _FEW = 4_096  # up to this many records are one list
 _FEWEST_PROBES = 16
+_WIDE = 1_024  # lists that a trial reads, unless that proves too few
+_COPIES = 256  # of one position that a search reads: more than any search asks for
 _TRIALS, _TRIAL_K, _TRIAL_RECALL, _TOLERANCE = 256, 10, 0.995, 1.02
 _SPARE = 24  # more candidates than were asked for are measured again, since scores lose digits
 _ROOM = 2**21  # numbers that a step of a large search holds at once
@@ -33,7 +35,7 @@ class OwnSearch:
     rows: Integers  # blocks by records: the row of the site's cells, or -1 for padding
     centres: Floats  # (dimensions + 1) by lists
     starts: Integers  # each list's first block
-    lengths: Integers  # each list's number of blocks
+    lengths: Integers  # how many of its blocks a search reads
     probes: int  # how many lists a search for ten matches reads
 
     @classmethod
@@ -45,10 +47,15 @@ class OwnSearch:
         points = np.zeros(((lengths.sum() + 1) * _BLOCK, positions.shape[1] + 1), np.float32)
         points[:, -1] = _FAR
         rows, centres = np.full(len(points), -1, np.int32), np.empty((len(lists), positions.shape[1]))
-        for centre, start, members in zip(centres, starts * _BLOCK, lists, strict=True):
+        for at in range(len(lists)):
+            members, slots = lists[at], slice(starts[at] * _BLOCK, None)
             own = positions.take(members, axis=0)
-            rows[start : start + len(own)], points[start : start + len(own)] = members, _stored(own)
-            centre[:] = np.ones(len(own), np.float32) @ own / max(len(own), 1)
+            centres[at] = np.ones(len(own), np.float32) @ own / max(len(own), 1)
+            if len(own) > 4 * _COPIES:
+                spare = _spare_copies(own)
+                order = spare.argsort(kind="stable")
+                own, members, lengths[at] = own[order], members[order], -(-(~spare).sum() // _BLOCK)
+            rows[slots][: len(own)], points[slots][: len(own)] = members, _stored(own)
         search = cls(
             points.reshape(-1, _BLOCK, points.shape[1]), rows.reshape(-1, _BLOCK),
             _stored(centres).T.copy(), starts, lengths, len(lists),
@@ -56,7 +63,11 @@ class OwnSearch:
         if len(lists) <= _FEWEST_PROBES:
             return search
         trials = shuffled[-_TRIALS:]  # the first rows seeded the centres
-        return replace(search, probes=search._probes_needed(positions[trials], trials, lists))
+        for wide in (min(_WIDE, len(lists)), len(lists)):
+            probes = replace(search, probes=wide)._probes_needed(positions[trials], trials, lists)
+            if 4 * probes < wide or wide == len(lists):
+                break
+        return replace(search, probes=probes)
 
     def nearest(self, positions: Floats, k: int, exclude: Integers | None = None) -> tuple[Integers, Floats]:
         """Rows and distances, each patients by k, best first, and padded with -1 and infinity.
@@ -67,7 +78,7 @@ class OwnSearch:
         queries = np.ones((len(positions), len(self.centres)), np.float32)
         np.negative(positions, out=queries[:, :-1])
         rows, distances = np.full((len(queries), k), -1), np.full((len(queries), k), np.inf)
-        step = max(_ROOM // max(len(self.starts), probes * len(self.points) // len(self.starts)), 1)
+        step = max(_ROOM // (k + _BLOCK + probes * len(self.points) // len(self.starts)), 1)
         for start in range(0, len(queries), step):
             part = slice(start, start + step)
             some = queries[part]
@@ -104,7 +115,8 @@ class OwnSearch:
 
         Only each block's best score is kept, since the k best records lie in the k blocks that score best.
         """
-        lists = _least(queries @ self.centres, probes)
+        runs = np.array_split(queries, 1 + 8 * len(queries) * len(self.starts) // _ROOM)
+        lists = np.concatenate([_least(some @ self.centres, probes).astype(np.int32) for some in runs])
         lengths = self.lengths[lists]
         ends = lengths.cumsum(axis=1)
         width = max(int(ends[:, -1].max()), 1)
@@ -135,7 +147,7 @@ class OwnSearch:
         return slots
 
     def _probes_needed(self, positions: Floats, trials: Integers, lists: list[Integers]) -> int:
-        """How many lists hold nearly all the true matches of these records, found by reading every list."""
+        """How many lists hold nearly all the matches of these records, as this wider search finds them."""
         rows, distances = self.nearest(positions, 3 * _TRIAL_K, trials)
         list_of = np.zeros(int(self.rows.max()) + 1, np.int16)
         for at, members in enumerate(lists):
@@ -170,6 +182,13 @@ def _shuffled(rows: Integers) -> Integers:
     keyed = Stream(bytes(32), "hashing/ties").words(len(rows)) << np.uint64(32) | rows.astype(np.uint64)
     keyed.sort()
     return keyed.astype(np.uint32).astype(np.int32)
+
+
+def _spare_copies(positions: Floats) -> NDArray[np.bool_]:
+    """Which records only repeat the most usual position. With a few coded columns, that is nearly all."""
+    same = (positions == np.median(positions[: _COPIES + 1], axis=0)).all(axis=1)
+    spare: NDArray[np.bool_] = same & (same.cumsum() > _COPIES)
+    return spare
 
 
 def _stored(positions: Floats) -> Floats:
