@@ -26,9 +26,16 @@ class Clusters:
     fit: "pd.Series[float]"  # k -> the share of variance that k clusters explain, if asked for
     study: Study
     attrs: dict[str, Any]
+    size_noise: "pd.Series[float]"  # the standard deviation of each size about the sites' own counts
+    shares: pd.DataFrame  # a row per cluster: the share of each NAME=true and each category's NAME=level
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`profiles`, followed by `size_noise` and `shares`."""
+        return pd.concat([self.profiles, self.size_noise, self.shares], axis=1)
 
     def __repr__(self) -> str:
-        return repr(self.profiles)
+        return repr(self.table)
 
 
 def facts(result: dict[str, Any]) -> dict[Any, Any]:
@@ -74,9 +81,9 @@ def long_form(result: dict[str, Any], *, flags: bool) -> pd.DataFrame:
 
 def clusters(result: dict[str, Any]) -> Clusters:
     study, arrays = study_of(result), result["arrays"]
-    names = list(study.variables)
+    names, features = list(study.variables), Features(study)
     index = pd.RangeIndex(1, len(arrays["sizes"]) + 1, name=_unused("cluster", study))
-    profiles = _labelled(study, names, Features(study).decode(arrays["profiles"]), index).copy()
+    profiles = _labelled(study, names, features.decode(arrays["profiles"]), index).copy()
     profiles.insert(0, _unused("size", study), np.rint(arrays["sizes"]).astype(int))
     # Sites' CPUs can differ in the last bits, and profiles must compare equal.
     profiles = profiles.round(9)
@@ -91,7 +98,16 @@ def clusters(result: dict[str, Any]) -> Clusters:
     counts, explained = arrays.get("fit", np.empty((0, 2))).T
     fit = pd.Series(explained, pd.Index(counts.astype(int), name="k"), name="explained")
     profiles.attrs = facts(result)
-    return Clusters(profiles, members, means, contrasts, fit, study, facts(result))
+    noise = pd.Series(arrays.get("noise", 0.0), index, name=_unused("size_noise", study)).round(1)
+    kinds = np.array([column.type for column in features.columns])[features.column_of]
+    shares = means.set_axis(
+        [
+            _unused(f"{name}=true" if kind == "boolean" else name, study)
+            for name, kind in zip(means.columns, kinds, strict=True)
+        ],
+        axis=1,
+    ).loc[:, np.isin(kinds, ["boolean", "category"])]
+    return Clusters(profiles, members, means, contrasts, fit, study, facts(result), noise, shares.round(4))
 
 
 def _by_draw(first: int, last: int, ids: pd.Index) -> pd.Index:

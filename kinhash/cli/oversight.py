@@ -48,12 +48,13 @@ def review(
 ) -> None:
     """Show what approving a study would mean: who gets what, and what risk remains. Sends nothing."""
     from kinhash.api.exports import Export, study_of
+    from kinhash.reports.pages import check_page_path, write_page
     from kinhash.reports.review import describe, review_page, review_text
 
     if mapping and not data:
         raise StudyError("--map says how to read an export, so name the export with --data.")
-    if output and output.suffix.lower() not in (".html", ".htm"):  # so it can never replace the export
-        raise StudyError(f"The review is a web page, so end the name {output} with .html.")
+    if output:
+        check_page_path(output)
     with reach_node(home) as node:
         facts = node.call("review", study=study, answers_queries=queries)
     report = None
@@ -65,7 +66,7 @@ def review(
     )
     found = describe(facts, report, command)
     if output:
-        output.write_text(review_page(found), encoding="utf-8")
+        write_page(review_page(found), output)
     if as_json:
         print_json(found | {"data": report and report.as_json()})
     else:

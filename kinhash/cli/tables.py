@@ -1,7 +1,7 @@
 """`kinhash fill | cluster`: an analyst's questions about the site's whole table."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from kinhash.cli.asking import ask, print_facts, refuse_overwriting_source
 from kinhash.cli.options import HomeOption, StudyName
 from kinhash.cli.printing import JsonOption, print_json, print_table, say, working
 from kinhash_protocol.errors import StudyError
+
+if TYPE_CHECKING:
+    from kinhash.api.frames import Clusters
 
 app = typer.Typer()
 _COLUMNS_SHOWN = 60
@@ -61,44 +64,53 @@ def cluster(
         Path | None, typer.Option("--output", "-o", help="Write each own record's cluster here.")
     ] = None,
     profiles: Annotated[
-        Path | None, typer.Option(help="Write each cluster's size and typical values here.")
+        Path | None, typer.Option(help="Write each cluster's size, typical values and shares here.")
     ] = None,
-    report: Annotated[Path | None, typer.Option(help="Write an HTML report with plots here.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write a report with plots to this .html file.")] = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Cluster the joint population. Every site gets the same profiles."""
     import json
 
-    from kinhash.api.output import write_table
+    from kinhash.api.output import check_output_path, write_table
     from kinhash.api.site import connect
+    from kinhash.reports.clusters import cluster_report
+    from kinhash.reports.pages import check_page_path, write_page
 
     refuse_overwriting_source(home, study, output, profiles, report)
+    for table in filter(None, [output, profiles]):
+        check_output_path(table)
+    if output and profiles and output.resolve() == profiles.resolve():
+        raise StudyError(f"--output and --profiles both name {output}. Give each a file of its own.")
+    if report:
+        check_page_path(report)
     with working("Clustering"):
         clusters = connect(study, home).cluster(k, fit_by_k=bool(report))
         if output:
             write_table(clusters.members.to_frame(), output)
         if profiles:
-            write_table(clusters.profiles, profiles)
+            write_table(clusters.table, profiles)
         if report:
-            from kinhash.reports.clusters import cluster_report
-
-            report.write_text(cluster_report(clusters), encoding="utf-8")
-    rows = json.loads(clusters.profiles.reset_index().to_json(orient="records"))
+            write_page(cluster_report(clusters), report)
     if as_json:
+        rows = json.loads(clusters.table.reset_index().to_json(orient="records"))
         return print_json({"profiles": rows, **clusters.attrs})
-    print_profiles(rows)
+    print_profiles(clusters)
     return print_facts(clusters.attrs)
 
 
-def print_profiles(rows: list[dict[str, Any]]) -> None:
+def print_profiles(clusters: "Clusters") -> None:
     """A column for each cluster, since studies have more columns than a terminal has room for."""
-    numbered, *names = rows[0] if rows else ("",)
+    from kinhash.reports.traits import Traits
+
+    if not len(clusters.profiles):
+        return
+    traits, names = Traits(clusters), list(clusters.study.variables)
+    lines = [("size", [f"{size:,.0f}" for size in traits.sizes])]
+    lines += [(name, traits.typical(at)) for at, name in enumerate(names[:_COLUMNS_SHOWN])]
     print_table(
-        [
-            {"": name} | {f"cluster {row[numbered]}": row[name] for row in rows}
-            for name in names[:_COLUMNS_SHOWN]
-        ]
+        [{"": name} | {f"cluster {at}": text for at, text in enumerate(texts, 1)} for name, texts in lines]
     )
     if len(names) > _COLUMNS_SHOWN:
         say(f"... and {len(names) - _COLUMNS_SHOWN:,} more columns; --profiles writes them all.")

@@ -60,7 +60,7 @@ def tour() -> None:
         say(f"{filled.attrs['filled_cells']:,} gaps get a best guess. Now {patient} reads:")
         _show_record(filled.loc[[patient]])
         say("\nEvery hospital gets the same clusters of the joint population:")
-        print_profiles(_rows(north.cluster(k=4).profiles.reset_index()))
+        print_profiles(north.cluster(k=4))
 
         _heading('7. What search = "exact" would add, if all members agreed to it')
         _show_exact_search(federation, tables, patient, matches)

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup
 
+from kinhash_protocol.errors import StudyError
 from kinhash_server.charts import STYLESHEET
+from kinhash_server.storage.files import written_whole
 
 TEMPLATES = Environment(
     loader=PackageLoader("kinhash.reports"),
@@ -20,6 +23,24 @@ TEMPLATES = Environment(
 
 def render(template: str, /, **values: Any) -> str:
     return TEMPLATES.get_template(template).render(values)
+
+
+def check_page_path(path: Path) -> None:
+    """Refuse a path that `write_page` would. The ending keeps a page from ever replacing someone's data."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise StudyError(f"This is a web page, so end the name {path} with .html.")
+    if not path.parent.is_dir():
+        raise StudyError(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
+
+
+def write_page(html: str, path: Path) -> None:
+    """Write all or nothing, for its owner's eyes only."""
+    check_page_path(path)
+    try:
+        with written_whole(path) as draft:
+            draft.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise StudyError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
 def figure(value: float | str) -> str:

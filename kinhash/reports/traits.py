@@ -100,6 +100,16 @@ class Traits:
             rows.append([self._trait(span.start + level) for level in levels])
         return rows
 
+    def typical(self, column: int) -> list[str]:
+        """For each cluster, the column in a few words. A category gives its commonest level and its share."""
+        span = self._features.span(column)
+        commonest = span.start + np.nan_to_num(self._means[:, span]).argmax(axis=1)
+        texts = []
+        for cluster, trait in enumerate(map(self._trait, commonest)):
+            text = trait.shown(mean := trait.means[cluster])
+            texts.append(f"{trait.level} ({text})" if trait.level and not math.isnan(mean) else text)
+        return texts
+
     def _leading(self, cluster: int, most: int) -> list[int]:
         distances = np.nan_to_num(np.abs(self._contrasts[cluster])) * self._telling
         return [at for at in np.argsort(-distances, kind="stable")[:most].tolist() if distances[at]]

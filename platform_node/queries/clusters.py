@@ -1,6 +1,7 @@
 """`cluster`: groups of the joint population, from the model's cells or, in the paper scheme, its buckets."""
 
 import asyncio
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,7 @@ async def cluster(request: Request, k: int, *, fit_by_k: bool) -> Clustered:
     else:
         assert serving.shared.model
         arrays = await asyncio.to_thread(_from_model, serving, serving.shared.model, k, fit_by_k=fit_by_k)
+        notes += _notes_on(arrays)
     if (shown := len(arrays["sizes"])) < k:
         notes.append(
             f"Only {shown} of {k} clusters can be shown: each needs {request.study.privacy.min_group} people."
@@ -71,11 +73,29 @@ def _from_model(serving: ServingBuild, model: Model, k: int, *, fit_by_k: bool) 
     return {
         "members": members,
         "sizes": clustering.sizes,
+        "noise": clustering.noise,
         "profiles": clustering.profiles,
         "means": model.means,
         "deviations": model.deviations,
         "fit": np.array(sorted(explained.items())).reshape(-1, 2),
     }
+
+
+def _notes_on(arrays: Arrays) -> list[str]:
+    notes = []
+    if np.isnan(arrays["noise"]).any():
+        notes.append(
+            "An earlier release built these clusters, and their sizes are rough. A new build counts them."
+        )
+    elif noise := arrays["noise"].max(initial=0):
+        notes.append(
+            f"Sizes carry noise: 19 in 20 are within {math.ceil(2 * noise):,} of the sites' own count."
+        )
+    if np.isnan(arrays["profiles"]).any():
+        notes.append(
+            "A profile leaves a column empty where too few of its members are known to have a value."
+        )
+    return notes
 
 
 async def _largest_buckets(request: Request, index: PaperIndex, k: int) -> tuple[Arrays, Heard]:

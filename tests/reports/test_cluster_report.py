@@ -2,10 +2,13 @@ import base64
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from kinhash.cli.tables import cluster, print_profiles
 from kinhash.reports.clusters import cluster_report
 from kinhash.reports.traits import Traits
+from kinhash_protocol.errors import StudyError
 from tests.kit import COLUMNS, make_study
 from tests.maths.sparse_data import study_of
 from tests.reports.kit import MARKUP, Page, awkward_study, clusters_of, run
@@ -99,3 +102,32 @@ def test_a_studys_text_stays_text_and_cut_labels_can_be_told_apart():
 def test_thousands_of_items_make_a_short_page():
     html = cluster_report(clusters_of(study_of("ordinal", 5000).changed(sites=["north"]), [400, 300]))
     assert len(html) < 100_000 and "the 40 of 5,000 items" in Page(html).text
+
+
+def test_the_terminal_and_the_table_tell_one_share_from_another(capsys):
+    profiles = [[30, 4.2, 0.9, 0.1, 0.45], [np.nan, 1.4, 0.4, 0.6, 0.07]]
+    clusters = clusters_of(make_study(["north"], columns=SMALL), [300, 100], profiles, noise=np.full(2, 12.0))
+    print_profiles(clusters)
+    printed = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"age 30.0 n/a", "sex female (90%) male (60%)", "smoker 45% 7%"} < set(printed)
+    assert list(clusters.profiles) == ["size", *SMALL] and not clusters.profiles["smoker"].any()
+    added = {"size_noise": 12, "sex=female": 0.4, "sex=male": 0.6, "smoker=true": 0.07}
+    assert clusters.table.iloc[1, 5:].to_dict() == added
+
+
+def test_the_sizes_are_those_of_the_sites_members_and_the_files_have_shares(served, tmp_path):
+    home = served.home("north").path
+    run("cluster", "fitness", "-k", 2, "--profiles", tmp_path / "p.csv", "--home", home)
+    table = pd.read_csv(tmp_path / "p.csv", index_col="cluster")
+    counts = pd.concat(
+        served.site(site).cluster(2).members for site in served.site("north").cluster().study.sites
+    )
+    assert ((table["size"] - counts.value_counts()).abs() < 5 * table["size_noise"]).all()
+    assert table["smoker=true"].between(0, 1).all()
+
+
+def test_a_report_never_replaces_a_table(served, tmp_path):
+    (other := tmp_path / "other.csv").write_text("id\n1\n")
+    with pytest.raises(StudyError, match=r"\.html"):
+        cluster("fitness", report=other, home=served.home("north").path)
+    assert other.read_text() == "id\n1\n"
