@@ -213,6 +213,8 @@ def _all_plain(values: Values, rule: Rule) -> Floats | None:
 
 
 def _converted(numbers: Floats, rule: Rule) -> Cast:
+    if not rule.special_numbers and (rule.factor, rule.offset) == (1, 0):
+        return Cast(numbers)
     special = np.flatnonzero(np.isin(numbers, rule.special_numbers))
     codes, places = np.unique(numbers[special], return_inverse=True)
     if (rule.factor, rule.offset) != (1, 0):

@@ -51,7 +51,10 @@ def unpaired_factor(before: Floats, after: Floats) -> float | None:
     shift, share = abs(now - was), math.sqrt(1 / len(before) + 1 / len(after))
     error = 1.25 * max(spread, new_spread) * share  # of a difference between medians
     alike = new_spread > 0 and abs(math.log(new_spread / spread)) < 0.3 + 3 * share
-    if not alike or shift < max(SURE * error, math.log(1.5), 1.5 * spread):
+    # Children widen the spread of weights, but no adult in kilograms is among the heaviest in pounds.
+    lower, higher = (before, after) if now > was else (after, before)
+    apart = shift > 1.5 * spread or (len(lower) >= 20 and np.mean(higher > np.quantile(lower, 0.99)) > 1 / 3)
+    if not (alike and apart) or shift < max(SURE * error, math.log(1.5)):
         return None
     factor = math.exp(np.clip(now - was, -50, 50))
     return factor if known_factor(factor, 0.06 + 3 * error) or shift > 4 * spread else None

@@ -45,6 +45,7 @@ YES = frozenset(
     [1.0, "true", "t", "yes", "y", "checked", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si"]
 )
 NO = frozenset([0.0, "false", "f", "no", "n", "unchecked", "falsch", "nein", "nee", "faux", "non", "falso"])
+CURRENCIES = ("$", "\u00a3", "\u20ac")  # units that stand before their number
 TICKS = frozenset(["x", "on", "selected", "\u2713", "\u2714", "\u2611"])
 UNTICKED = frozenset(["", "na", "nan", "null", "\\n", "."])  # how programs write an empty cell
 

@@ -86,10 +86,12 @@ def suspicions(field: Field, cells: Floats, rule: Rule, name: str) -> list[Findi
         found.append(field.finding(cells == code, cause, _code_advice([spelt], name)))
         seen = seen[seen != code]
     low, high = rule.column.range
-    if len(seen) >= 10 and rule.column.scale == "linear":
+    bottom = low + (high - low) / 25
+    # Counting is far quicker than a quantile, and clears nearly every column.
+    if len(seen) >= 10 and rule.column.scale == "linear" and np.count_nonzero(seen < bottom) > len(seen) / 2:
         least, middle, most = np.quantile(seen, [0.02, 0.5, 0.98])
         # Counts and many laboratory values crowd the low end too, but they start from zero or spread widely.
-        if most - low < (high - low) / 25 and 0 < most < 6 * least:
+        if most < bottom and 0 < most < 6 * least:
             cause = f"the values, around {middle:.3g}, fill only the bottom of the range {low:g} to {high:g}"
             advice = _unit_advice(seen, rule, name) or _unit_remedy("another unit", "factor = ...", name)
             found.append(Finding(cause, advice, field.heading, len(seen)))
@@ -102,8 +104,10 @@ def likely_codes(seen: Floats, rule: Rule | None = None) -> list[float]:
     usual = [
         place
         for place in sorted({*range(len(values))[:3], *range(len(values))[-3:]})
-        if USUAL_CODE.fullmatch(_as_exported(values[place], rule)) and counts[place] >= 2
+        if counts[place] >= 2 and USUAL_CODE.fullmatch(_as_exported(float(values[place]), rule))
     ]
+    if not usual:
+        return []
     if len(values) == 1:
         column = rule.column if rule else None
         # A column that is all zeros is suspect only if it is a measurement with room for much more.
@@ -121,7 +125,8 @@ def likely_codes(seen: Floats, rule: Rule | None = None) -> list[float]:
 
 def _sample(cells: Floats) -> Floats:
     step = len(cells) // _SAMPLE + 1
-    seen: Floats = cells[::step][np.isfinite(cells[::step])]
+    some = np.ascontiguousarray(cells[::step])
+    seen: Floats = some.compress(np.isfinite(some))
     return seen
 
 

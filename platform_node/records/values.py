@@ -21,6 +21,7 @@ from platform_node.records.spelling import (
     ABOVE_LIMIT,
     BELOW_LIMIT,
     BEYOND_NUMBER,
+    CURRENCIES,
     GAP_LABELS,
     GAPS,
     INAPPLICABLE,
@@ -116,6 +117,8 @@ class Rule:
             raise BadValueError("unknown", "is not among the mapping file's codes")
         elif key in self._choices:
             return self._choices[key]
+        elif isinstance(key, str) and key.removesuffix(".") in self._choices:
+            return self._choices[key[:-1]]
         if key in GAPS:
             return math.nan
         raise BadValueError("unknown", f"is not {self._expected}")
@@ -179,6 +182,8 @@ class Rule:
     def _number(self, text: str) -> float | None:
         hundredths = self._is_fraction and text.endswith("%")
         bare = text.removesuffix("%" if hundredths else self._unit).rstrip() or text
+        if self._unit in CURRENCIES:
+            bare = bare.removeprefix(self._unit).lstrip()
         try:
             number = number_in(bare, self.notation)
         except AmbiguousNumberError:

@@ -95,6 +95,7 @@ def test_no_column_is_dropped_for_a_false_reason(desk, random):
         "drug_name": few("a", 0, "aspirin", "heparin"),
         "red_cells": random.integers(380, 560, COUNT) * 10_000,
         "bmi": np.where(random.random(COUNT) < 0.6, "#NAME?", random.normal(26, 4, COUNT).round(1)),
+        "cost": [f"${100 + count}.50" for count in counts],
         "mass": [f"{60 + count} kg" for count in counts],
     }
     dropped = {"doctor_id": flags + 7, "household_id": random.integers(1, 300, COUNT), "hospital": counts}

@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from platform_node.maths.cells import Records
 from platform_node.records.reported import with_reported
-from tests.records.kit import rows_of, said, study_of
+from platform_node.records.spelling import GAPS
+from tests.records.kit import quick, rows_of, said, study_of
 
 YES_NO = {"type": "boolean"}
 
@@ -33,9 +36,10 @@ def test_an_extreme_value_and_an_unlisted_level_come_back_as_they_were(desk, set
         grade={"type": "ordinal", "levels": [1, 2], "out_of_range": setting},
         smoker=YES_NO | {"out_of_range": setting},
     )
-    rows = "a,1,east,1,no\nb,10.8,Réa,7,pipe\nc,,,,\nd,2,west,2,yes\n"
+    rows = "a,1,east,1,no\nb,10.8,Réa,7,pipe\nc,,,,\nd,2,West.,2,yes\n"
     report = desk.check("patient_id,creatinine,ward,grade,smoker\n" + rows, study)
     assert rows_of(report)["b"] == [10.8, None, None, None]
+    assert rows_of(report)["d"] == [2, 1, 1, 1]
     verbatim = report.checked().verbatim
     assert verbatim.mask(1, (2, 4)).tolist() == [[False, True, True, True], [False] * 4]
     table = pd.DataFrame(
@@ -136,3 +140,23 @@ def test_rows_are_numbered_only_when_that_is_asked_for(desk):
     expected = {"1": [5], "2": [None], "3": [7]}
     assert desk.read(rows, study, "number_rows = true") == desk.read(rows, study.changed(number_rows=True))
     assert desk.read(rows, study, "number_rows = true") == expected
+
+
+@quick
+@given(
+    st.lists(
+        st.sampled_from(
+            ["a", "b", "7", "99", "1e9", "-4", "<3", ">1e400", "<LOD", "< ", "not applicable", "NA", ""]
+        )
+        | st.text("ab01.<> ", max_size=4),
+        min_size=1,
+        max_size=6,
+    ),
+    st.sampled_from([{"type": "number", "range": [0, 9]}, {"type": "category", "levels": ["a", 7]}, YES_NO]),
+    st.sampled_from(["error", "keep", "missing"]),
+)
+def test_only_a_spelling_of_missing_is_ever_left_to_be_filled(desk, values, kind, setting):
+    report = desk.check(export(values), study_of(x=kind | {"out_of_range": setting}))
+    if records := report.records:
+        gaps = np.isnan(records.cells) & ~records.verbatim.mask(0, records.cells.shape)
+        assert gaps[:, 0].tolist() == [value.strip().lower() in GAPS for value in values]

@@ -17,6 +17,7 @@ from platform_node.records.drafting.measurements import is_no_result, measuremen
 from platform_node.records.drafting.scales import completed, in_order, is_yes_or_no, levels_proposal
 from platform_node.records.exporters import is_checkbox
 from platform_node.records.spelling import (
+    CURRENCIES,
     GAP_LABELS,
     INAPPLICABLE,
     NO_ANSWER,
@@ -31,7 +32,10 @@ from platform_node.records.values import Rule
 
 _MOST_LEVELS = 30
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d|\d{1,2}[ -]?[a-z]{3}[ -]?\d{4}$")
-_NUMBER = re.compile(r"[<>=\u2264\u2265 ]*[-+]?[\d.,' ]*\d(?:e[-+]?\d+)? ?(?P<unit>[^\d\s+-][^\s]{0,11})?")
+_NUMBER = re.compile(
+    rf"(?P<currency>[{''.join(CURRENCIES)}])?"
+    r"[<>=\u2264\u2265 ]*[-+]?[\d.,' ]*\d(?:e[-+]?\d+)? ?(?P<unit>[^\d\s+-][^\s]{0,11})?"
+)
 _BAND = re.compile(r"\d+ ?(?:-|\u2013|to) ?\d+.*|\d+\+")
 _GROUPED = re.compile(r"\d+(\.\d{3})+")
 
@@ -140,14 +144,14 @@ def _number(field: Field, name: Name, people: Integers, rule: Rule, counts: dict
     """Numbers that are a measurement, unless the name says that they are codes."""
     units: Counter[str] = Counter()
     for key, count in counts.items():
-        if (found := _NUMBER.fullmatch(str(key))) and found["unit"]:
-            units[found["unit"]] += count
+        if (found := _NUMBER.fullmatch(str(key))) and found.lastgroup:
+            units[found[found.lastgroup]] += count
     unit = next((unit for unit, count in units.most_common(1) if count >= COMMON and len(counts) > 5), "")
     proposal = measurement(
         field, name, people, replace(rule, column=rule.column.model_copy(update={"unit": unit}))
     )
     if unit:
-        written = next(text for text in field.values.to_pylist() if str(key_of(text)).endswith(unit))
+        written = next((text for text in field.values.to_pylist() if str(key_of(text)).endswith(unit)), unit)
         proposal.settings["unit"] = printable(written.strip()[-len(unit) :])
     if not (name.holds_codes and proposal.settings.get("whole") and not unit and not field.unit):
         return proposal

@@ -83,6 +83,11 @@ def propose_roles(draft: Draft, cells: Mapping[str, Floats]) -> None:
             )
 
 
+def sounds_like_outcome(name: str, label: str = "") -> bool:
+    words = Name(name, label)
+    return words.says(_OUTCOME) and not _is_earlier(words)
+
+
 def _is_earlier(name: Name) -> bool:
     return name.says(rf"{_EARLIER}|admission|arrival|needle|door|treatment|randomi\w+") and not name.says(
         "outcome|after|since|from|post"
