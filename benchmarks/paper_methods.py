@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from platform_node.maths.sim_sets import SimSetMeans
 from scipy.sparse import csr_array
 
 import kinhash
@@ -19,6 +18,7 @@ from kinhash_protocol.study import Study
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.features import Features
 from platform_node.maths.hashing.paper import PaperScheme
+from platform_node.maths.sim_sets import SimSetMeans
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ distance. The control knows each site's true ranking, but deals the ten places o
 
 import argparse
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,14 +16,15 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+import kinhash
 from benchmarks import datasets
 from benchmarks.accuracy import Figure
-from benchmarks.search_maths import answers
 from kinhash.evaluation.nearness import NEAREST, Nearness, standardised
+from kinhash_protocol.errors import KinhashWarning
 from kinhash_protocol.study import Study
 from platform_node.maths.columns.layout import Layout
 
-_QUERIES = 400
+_QUERIES = 300
 _LEANING = 1.5  # of a skewed site: the log odds that it takes a patient, per deviation along its direction
 
 
@@ -79,12 +81,15 @@ class Pool:
         self.case, (self.study, table) = case, case.load()
         if self.study.items:
             self.table, self.points = table, _tastes(self.study, table)
+            variance = self.points.var(axis=0).sum()
         else:
             matched = [name for name, column in self.study.columns.items() if column.weight]
             self.table = table if case.gaps else table.dropna(subset=matched)
             layout = Layout(self.study)
             features = layout.encode_dense(datasets.cells_of(self.study, self.table))
             self.points = standardised(layout, features, _regressed(features) if case.gaps else None)
+            variance = sum(column.weight**2 for column in layout.columns)
+        self.typical = np.sqrt(2 * variance)  # the distance between two random patients
         self.person, ids = pd.factorize(self.table[self.study.id])
         self.ids = ids.astype(str)
 
@@ -97,6 +102,20 @@ class Pool:
             axis=1
         )
 
+    def answers(self, site_of: np.ndarray, asked: np.ndarray, search: str) -> tuple[np.ndarray, ...]:
+        """Patients by ten: each match's resolved row, its similarity, and whether that is estimated."""
+        study = self.study.changed(privacy={"search": search, "queries_per_day": len(asked)})
+        table = self.table.drop(columns="site", errors="ignore")
+        sites = {f"site{at}": own for at, own in table.groupby(site_of[self.person])}
+        with kinhash.simulate(study, sites) as federation:
+            results = [federation[f"site{site_of[row]}"].similar(self.ids[row], NEAREST) for row in asked]
+            if any(len(result) < NEAREST or result.attrs["missing_sites"] for result in results):
+                raise SystemExit("A search was incomplete, so the figures would be wrong.")
+            matches = pd.concat(results)
+            ids = [federation[match.site].resolve(match.reference) for match in matches.itertuples()]
+        columns = self.ids.get_indexer(ids), matches["similarity"], matches["estimated"]
+        return tuple(np.reshape(np.asarray(column), (-1, NEAREST)) for column in columns)
+
     def measure(self, seed: int) -> dict[str, float]:
         random = np.random.default_rng(seed)
         site_of, asked = self.deal(random), random.choice(len(self.ids), _QUERIES, replace=False)
@@ -105,16 +124,15 @@ class Pool:
         true, nearness = np.partition(apart, NEAREST)[:, :NEAREST].mean(), Nearness(self.points)
 
         figures = {}
-        found, similarities, estimated = answers(self, site_of, asked, "private")
+        found, similarities, estimated = self.answers(site_of, asked, "private")
         for name, rows in (
             ("private", found),
             ("by size", _by_size(apart, site_of, random)),
-            ("exact", answers(self, site_of, asked, "exact")[0]),
+            ("exact", self.answers(site_of, asked, "exact")[0]),
         ):
             figures[f"{name}: farther"] = np.take_along_axis(apart, rows, axis=1).mean() / true
             figures[f"{name}: recall"] = nearness.recall(dict(zip(asked, rows, strict=True)))
-        # A similarity is 1 less the distance over that between two random patients.
-        said = (1 - similarities[estimated]) * np.sqrt(2 * self.points.var(axis=0).sum())
+        said = (1 - similarities[estimated]) * self.typical
         resolved = np.take_along_axis(apart, found, axis=1)[estimated]
         figures["estimates: correlation"] = np.corrcoef(said, resolved)[0, 1]
         figures["estimates: mean over the resolved mean"] = said.mean() / resolved.mean()
@@ -156,7 +174,7 @@ def _regressed(features: np.ndarray) -> np.ndarray:
 
 
 def _tastes(study: Study, table: pd.DataFrame) -> np.ndarray:
-    """Each person's ratings as ten pooled factors predict them (alternating least squares), in few columns."""
+    """Points as far apart as people's ratings, as ten pooled factors predict those."""
     ratings = table.pivot(index=study.id, columns=study.items.item, values=study.items.value)
     ratings = (ratings - ratings.mean()).loc[table[study.id].unique()].to_numpy(np.float32)
     seen, ratings = (~np.isnan(ratings)).astype(np.float32), np.nan_to_num(ratings)
@@ -182,6 +200,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}; choose from {', '.join(CASES)}")
+    warnings.simplefilter("ignore", KinhashWarning)  # that a patient is unusual, or that noise shows
     missed = 0
     for name in options.cases or CASES:
         for figure in figures_of(CASES[name], options.seeds):

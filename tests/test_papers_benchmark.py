@@ -49,7 +49,7 @@ def test_the_direct_path_equals_routed_queries(tmp_path, kind, normalise):
         (build,) = network.nodes["site1"].studies.of("ratings")
         sites = {name: network.site(name, "ratings") for name in data}
         routed = paper_methods.routed(trial, sites, data, paper_methods.Stopwatch())
-        direct = paper_methods.direct(trial, build.ready.keys.hashing_key)
+        direct = paper_methods.direct(trial, build.serving.shared.keys.hashing_key)
     assert np.isfinite(routed.estimates).any()
     np.testing.assert_allclose(direct.estimates, routed.estimates)
     assert direct.measures["sim_size"] == routed.measures["sim_size"] > 0

@@ -12,6 +12,8 @@ from benchmarks.speed import filling, searching, shapes
 def main() -> int:
     """Exits with 1 if a target is missed."""
     parts = {
+        "private": lambda: searching.flat("private"),
+        "exact": lambda: searching.flat("exact"),
         "searches": lambda: searching.searches(tuple(options.records)),
         "tables": filling.tables,
         "ratings": filling.ratings,

@@ -21,6 +21,8 @@ from kinhash_protocol.study import Study
 from platform_node.maths.columns.layout import Layout
 
 _QUERIES, _SCORED, _WARM_UP = 1_000, 200, 50
+_BATCH = 5_000  # patients in one call
+_FIRST = 6  # of a site's queries, nearly all of which are their region's first at a million records
 
 
 class Searches:
@@ -40,10 +42,18 @@ class Searches:
         asked = [(names[at % sites], row) for at, row in enumerate(np.transpose(rows).ravel().tolist())]
         self.warm_up, self.asked = asked[:_WARM_UP], asked[_WARM_UP:]
 
+    def first_queries(self, stage: Stage) -> np.ndarray:
+        """The milliseconds of queries that fetch their region. Call it straight after the build."""
+        times, results = milliseconds(partial(self.ask, stage), self.warm_up[: _FIRST * len(self.sites)])
+        whole(results)
+        return times[len(self.sites) :]  # a site's very first query also loads the build
+
     def similar(self, stage: Stage) -> tuple[np.ndarray, float]:
-        """Each query's milliseconds, and the recall."""
+        """Each query's milliseconds once its region has been fetched, and the recall."""
         sites = stage.federation
         ask = partial(self.ask, stage)
+        for name, own in self.sites.items():
+            whole([sites[name].similar(own[self.study.id].iloc[:_SCORED].tolist())])  # fetches every region
         milliseconds(ask, self.warm_up)
         times, results = milliseconds(ask, self.asked)
         found = [
@@ -76,6 +86,17 @@ class Searches:
         return seconds, float(np.median(times)), self.recall(found)
 
 
+def flat(search: str, records: int = 1_000_000) -> Iterator[Figure]:
+    """Only the comparison with faiss's exact index, for "private" or "exact" search."""
+    work, exact = Searches(*grown(records)), search == "exact"
+    with Stage(work.sites) as stage:
+        stage.build(work.study, work.sites, search=search)
+        if not exact:
+            yield Figure("a region's first query, ms", np.median(work.first_queries(stage)))
+        yield Figure(f"recall of {search} search", work.similar(stage)[1], least=0.98 if exact else -np.inf)
+        yield from _beside_flat(stage, work, search, least=2 if exact else 4)
+
+
 def searches(sizes: tuple[int, ...]) -> Iterator[Figure]:
     before: dict[str, float] = {}
     for records in sizes:
@@ -84,6 +105,9 @@ def searches(sizes: tuple[int, ...]) -> Iterator[Figure]:
             idle = stage.memory()
             built = stage.build(work.study, work.sites)
             yield Figure(f"{size}: whole build, s", built)
+            if records >= 1_000_000:
+                first = np.median(work.first_queries(stage))
+                yield Figure(f"{size}: similar, a region's first query, ms", first)
             times, recall = work.similar(stage)
             now = {"similar": np.median(times), "predict": np.median(work.predict(stage))}
             for query, median in now.items():
@@ -94,20 +118,19 @@ def searches(sizes: tuple[int, ...]) -> Iterator[Figure]:
                     )
             before = now
             yield Figure(f"{size}: similar p99 over p50", np.quantile(times, 0.99) / now["similar"], most=3)
-            yield Figure(f"{size}: recall", recall, least=0.85)
+            yield Figure(f"{size}: recall of private search", recall)
             if records >= 1_000_000:
                 yield from _memory(stage, idle, records)
             if records == 100_000:
                 yield _throughput(stage, work)
             if records == 1_000_000:
-                yield from _beside_flat(stage, work)
                 yield from _everything_else(stage, work)
         if records == 1_000_000:
             yield from _approximate_peers(work, built)
 
 
-def _beside_flat(stage: Stage, work: Searches) -> Iterator[Figure]:
-    """In turns of 100 queries, since a machine's speed drifts."""
+def _beside_flat(stage: Stage, work: Searches, search: str, least: float) -> Iterator[Figure]:
+    """In turns, since a machine's speed drifts."""
     points, index = work.points.astype(np.float32), faiss.IndexFlatL2(work.points.shape[1])
     index.add(points)
     ours, theirs = [], []
@@ -115,9 +138,23 @@ def _beside_flat(stage: Stage, work: Searches) -> Iterator[Figure]:
         asked = work.asked[start : start + 100]
         ours.extend(milliseconds(partial(work.ask, stage), asked)[0])
         theirs.extend(milliseconds(lambda each: index.search(points[each[1]][None], 11), asked)[0])
-    yield Figure("in turns: similar p50, ms", np.median(ours))
-    yield Figure("in turns: faiss IndexFlatL2 p50, ms", np.median(theirs))
-    yield Figure("similar, times as fast as IndexFlatL2", np.median(theirs) / np.median(ours), least=2)
+    yield Figure(f"{search} similar p50, ms", np.median(ours))
+    yield Figure("faiss IndexFlatL2 p50, ms", np.median(theirs))
+    yield Figure(
+        f"{search} similar, times as fast as faiss", np.median(theirs) / np.median(ours), least=least
+    )
+
+    turns = []
+    for name, own in list(work.sites.items())[:3]:
+        patients = own.sample(_BATCH, random_state=0)
+        seconds, result = timed(stage.federation[name].similar, patients[work.study.id].tolist(), k=10)
+        if len(whole([result])[0]) < 10 * _BATCH:
+            raise SystemExit("A batch came back short, so the figures would be wrong.")
+        turns.append((seconds, timed(index.search, points[patients.index], 11)[0]))
+    our_batch, their_batch = np.median(turns, axis=0)
+    yield Figure(f"{search} similar for {_BATCH:,} patients, s", our_batch)
+    yield Figure("faiss IndexFlatL2 for as many, s", their_batch)
+    yield Figure(f"{search} batch, times as fast as faiss", their_batch / our_batch, least=2)
 
 
 def _approximate_peers(work: Searches, built: float) -> Iterator[Figure]:

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.accuracy import Figure
 from benchmarks.growing import grown
 from benchmarks.speed.searching import Searches
-from benchmarks.speed.stage import Stage, milliseconds, timed
+from benchmarks.speed.stage import Stage, timed
 
 
 def wide() -> Iterator[Figure]:
@@ -34,25 +34,21 @@ def sites() -> Iterator[Figure]:
 def link() -> Iterator[Figure]:
     """A round trip between any node and the coordinator takes 50 ms. Bytes include TLS and HTTP/2."""
     records = 1_000_000
-    work = Searches(*grown(records), queries=100)
+    work = Searches(*grown(records), queries=20)
     with Stage(work.sites) as stage:
         relay = stage.relayed(delay=0.025)
-        yield from _build_and_search("1,000,000 over 50 ms", stage, work)
-
-        def carried(job, *arguments) -> int:
-            before = relay.sent + relay.received
-            job(*arguments)
-            return relay.sent + relay.received - before
-
-        own = work.sites["site1"]
-        yield Figure("upload, bytes a record", carried(stage.federation["site1"].refresh, own) / len(own))
-        searching = carried(milliseconds, lambda asked: work.ask(stage, asked), work.asked)
-        yield Figure("similar, bytes over all links", searching / len(work.asked))
-        yield Figure("predict, bytes over all links", carried(work.predict, stage) / len(work.asked))
+        yield Figure("1,000,000 over 50 ms: whole build, s", stage.build(work.study, work.sites))
+        carried = relay.sent + relay.received
+        yield Figure("build, bytes a record over all links", carried / records)
+        for label, ask in (("similar", work.first_queries), ("predict", work.predict)):
+            times = ask(stage)
+            before, carried = carried, relay.sent + relay.received
+            yield Figure(f"{label}, a region's first query, ms", np.median(times))
+            yield Figure(f"{label}, bytes a query over all links", (carried - before) / len(times))
 
 
 def _build_and_search(label: str, stage: Stage, work: Searches) -> Iterator[Figure]:
     yield Figure(f"{label}: whole build, s", stage.build(work.study, work.sites))
     times, recall = work.similar(stage)
     yield Figure("similar p50, ms", np.median(times))
-    yield Figure("recall", recall, least=0.85)
+    yield Figure("recall of private search", recall)

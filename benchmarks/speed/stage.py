@@ -15,7 +15,7 @@ from kinhash.api.exports import Export
 from kinhash.hosting.processes import spawned, wait_until_running
 from kinhash_protocol.study import Study
 
-UNLIMITED = {"queries_per_day": 10**9}  # the only setting that is not the default
+UNLIMITED = {"queries_per_day": 10**9}  # for exact searches; otherwise the settings are the defaults
 
 
 def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:

@@ -1,13 +1,9 @@
-"""A search over several sites' tables with no network, and a stand-in for the model."""
-
-from dataclasses import dataclass
+"""The paper scheme's search over several sites' tables, with no network."""
 
 import numpy as np
-from platform_node.maths.hashing.scheme import scheme_for
 
 from kinhash_protocol.packing import spread
 from kinhash_protocol.study import Study
-from platform_node.maths.cells import dense
 
 KEY = bytes(range(32))
 MIXED = {
@@ -43,67 +39,33 @@ def ratings(count, items, seed=0):
     return np.where(random.random((count, items)) < 0.3, random.integers(5, size=(count, items)), np.nan)
 
 
-@dataclass
-class PlainModel:
-    """Embeds cells as they are, times their weights, with gaps at 0."""
-
-    population: float
-    weights: np.ndarray
-
-    @property
-    def dimensions(self):
-        return len(self.weights)
-
-    def embed(self, cells):
-        return np.nan_to_num(dense(cells)) * self.weights
-
-
-def tuned(population, dimensions, weights=None, key=KEY, **hashing):
-    weights = [1] * dimensions if weights is None else weights
-    columns = {f"c{i}": {"type": "number", "range": [-1e9, 1e9], "weight": w} for i, w in enumerate(weights)}
-    return scheme_for(study_of(columns, **hashing), key, PlainModel(population, np.array(weights)))
-
-
 class Sites:
     """Row r of the pooled cells is row r // count of site r % count."""
 
-    def __init__(self, scheme, cells, count=4, candidates=16_000):
-        self.scheme, self.candidates = scheme, candidates
+    def __init__(self, scheme, cells, count=4):
+        self.scheme = scheme
         self.hashed = [scheme.hash(cells[site::count]) for site in range(count)]
         self._sorters = [np.argsort(hashed.tokens) for hashed in self.hashed]
 
     def record_ids(self, tokens):
-        """Each site's record ids: whole buckets in order, up to the cap."""
+        """Each site's record ids in these buckets."""
         starts, sizes = np.zeros((2, len(tokens), len(self.hashed)), np.int64)
         for site, (hashed, sorter) in enumerate(zip(self.hashed, self._sorters, strict=True)):
             runs = sorter.take(hashed.tokens.searchsorted(tokens, sorter=sorter), mode="clip")
             starts[:, site] = (hashed.counts.cumsum() - hashed.counts)[runs]
             sizes[:, site] = hashed.counts[runs] * (hashed.tokens[runs] == tokens)
-        sizes = np.clip(self.candidates - (sizes.cumsum().reshape(sizes.shape) - sizes), 0, sizes)
         return [spread(first, size) for first, size in zip(starts.T, sizes.T, strict=True)]
 
     def search(self, record, k, exclude=None):
         """Pooled rows and distances, best first."""
-        tokens, sketch = self.scheme.query(record)
+        tokens = self.scheme.query(record)
         count, found = len(self.hashed), []
         for site, (hashed, ids) in enumerate(zip(self.hashed, self.record_ids(tokens), strict=True)):
             own = exclude // count if exclude is not None and exclude % count == site else None
-            rows, distances = self.scheme.rank(hashed, ids, sketch, k, own)
+            rows, distances = self.scheme.rank(hashed, ids, k, own)
             found.append(np.stack([rows * count + site, distances]))
         found = np.hstack(found)
         return found[:, np.argsort(found[1], kind="stable")[:k]]
-
-
-def recall(points, queries=40, **hashing):
-    """The share of the 10 results that lie within 2% of the true tenth distance, on standardised columns."""
-    points = (points - points.mean(axis=0)) / points.std(axis=0)
-    sites = Sites(tuned(*points.shape, **hashing), points, candidates=hashing.get("candidates", 16_000))
-    lengths, hits = (points**2).sum(axis=1), 0
-    for row in np.random.default_rng(1).choice(len(points), queries, replace=False):
-        squares = np.maximum(lengths + lengths[row] - 2 * (points @ points[row]), 0)
-        rows, _ = sites.search(points[row : row + 1], 10, row)
-        hits += np.sum(squares[rows] <= 1.02**2 * np.partition(squares, 10)[10] + 1e-9)
-    return hits / (10 * queries)
 
 
 def comparable(hashed):

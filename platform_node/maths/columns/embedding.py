@@ -1,5 +1,7 @@
 """The embedding: weighted coordinates, with gaps filled, cut to at most 64 dimensions."""
 
+import math
+
 import numpy as np
 
 from platform_node.maths.cells import Floats
@@ -40,6 +42,16 @@ class Embedding:
     @property
     def covariance(self) -> Floats:
         return self.projection.T @ self._gaussian.covariance @ self.projection
+
+    @property
+    def variance(self) -> float:
+        """The total variance of positions: if possible from the weights, which noise does not touch."""
+        if len(self._used) > DIMENSIONS:
+            return float(np.trace(self.covariance))
+        layout = self.coordinates.layout
+        weights = np.array([column.weight for column in layout.columns])
+        known = weights[self.coordinates.known[layout.starts[:-1]] & (weights > 0)]
+        return math.fsum((known if len(known) else weights) ** 2)
 
     def features_at(self, places: Floats) -> Floats:
         """The features that the Gaussian expects at these places of the embedding."""

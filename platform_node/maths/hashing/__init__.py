@@ -1,1 +1,1 @@
-"""Hashing records into tables, probing them and ranking candidates. docs/hashing.md is the specification."""
+"""Hashing records into buckets, and searching with them. docs/hashing.md explains the parts."""

@@ -24,11 +24,12 @@ class PaperScheme:
         self.tables = study.hashing.table_count
         self.bits = study.hashing.bits or 15
         self._study = study
-        self._key = key
         self._features = Features(study)
         self._indexer = Indexer(key)
         # Tables by bits by features.
-        planes = self._uniform("hashing/paper/planes", self.tables, self.bits)
+        planes = (
+            2 * Stream(key, "hashing/paper/planes").uniform(self.tables, self.bits, self._features.width) - 1
+        )
         # Laid out by entry, or SciPy would copy all the planes for each query.
         self.planes = np.asfortranarray(planes.reshape(-1, planes.shape[-1])).reshape(planes.shape)
 
@@ -50,9 +51,6 @@ class PaperScheme:
         distances = np.maximum(self.tables - collisions, 0)
         best = np.argsort(distances.astype(np.uint8), kind="stable")[:k]
         return rows[best], distances[best]
-
-    def _uniform(self, label: str, *shape: int) -> Floats:
-        return 2 * Stream(self._key, label).uniform(*shape, self._features.width) - 1
 
     def _vectors(self, cells: Cells) -> Cells:
         """PPCP's Vec(P), with 0 for a gap."""

@@ -15,13 +15,19 @@ from platform_node.maths.model import Model
 from platform_node.maths.randomness import Stream
 
 LIMIT = 2.0**16  # on a coordinate, in steps of the grid
-_FINE = 2.0**14  # the grid of a covariance, as a share of its trace
+_COARSE = 16  # the grid of a covariance, in squared steps
 _BELL = 2**16 / math.sqrt(3)  # the standard deviation of `bell`
 
 
+def typical_distance(model: Model) -> float:
+    """Between two people picked at random: the root of the mean square."""
+    variance = model.embedding.variance if isinstance(model, ColumnModel) else model.cluster_cells.scatter
+    return math.sqrt(2 * float(np.float32(variance)))
+
+
 def grid_step(model: Model) -> float:
-    """A power of two, such that a typical position is about 2,000 steps long."""
-    return math.ldexp(1.0, math.frexp(float(np.float32(model.cluster_cells.scatter)))[1] // 2 - 11)
+    """A power of two, such that the typical distance is from 2,048 to 4,096 steps."""
+    return math.ldexp(1.0, math.frexp(typical_distance(model))[1] - 12)
 
 
 def on_grid(positions: Floats, step: float) -> Floats:
@@ -49,9 +55,7 @@ def draw_people(model: Model, stream: Stream, count: int) -> Floats:
     people = centres[np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))]
 
     apart = people - np.rint(people.mean(axis=0))
-    covariance = _covariance(model)
-    total = np.rint(covariance * (_FINE * len(covariance) / np.trace(covariance))) / (_FINE * len(covariance))
-    total *= round(cells.scatter / step**2 / 256) * 256
+    total = np.rint(_covariance(model) / (step**2 * _COARSE)) * _COARSE
     # The centres are noisy, so they are not trusted to explain quite as much as they seem to.
     within = total - 0.9 * (apart.T @ apart / count)
     root = np.rint(_root(within, 0.02 * np.diag(total) + 1))
@@ -59,11 +63,11 @@ def draw_people(model: Model, stream: Stream, count: int) -> Floats:
 
 
 def _covariance(model: Model) -> Floats:
-    """The covariance of the embedding, up to a factor."""
     if isinstance(model, ColumnModel):
         return model.embedding.covariance
     projection: Floats = model.arrays()["projection"]
-    return projection.T @ projection
+    shape = projection.T @ projection
+    return np.asarray(shape * (model.cluster_cells.scatter / np.trace(shape)))
 
 
 def _root(covariance: Floats, floors: Floats) -> Floats:

@@ -16,7 +16,7 @@ from kinhash_protocol.study import Study
 from platform_node.maths.accounting import cost_of
 from platform_node.maths.budget import shares_of
 from platform_node.maths.cells import Arrays, Floats, Integers
-from platform_node.maths.hashing.population import bell, draw_people, grid_step, on_grid
+from platform_node.maths.hashing.population import bell, draw_people, grid_step, on_grid, typical_distance
 from platform_node.maths.model import Model
 from platform_node.maths.randomness import Stream
 
@@ -57,10 +57,9 @@ class Tree:
 
         stream, step = Stream(hashing_key, "hashing/tree"), grid_step(model)
         people = draw_people(model, stream, _DRAWS << min(max(depth, 7), _FITTED))[None]
-        variance = math.fsum(_variances(people - _means(people))[0])
         normals, offsets, centres, spreads = _split(people, depth, stream)
         return cls(
-            depth, region_size, step, noise, step * math.sqrt(2 * variance), normals, offsets,
+            depth, region_size, step, noise, typical_distance(model), normals, offsets,
             (centres * step).astype(np.float32), (spreads * step**2).astype(np.float32),
         )  # fmt: skip
 
@@ -151,7 +150,9 @@ def _split(people: Floats, depth: int, stream: Stream) -> tuple[Floats, Floats, 
         centres = centres[:, :, None] + means.reshape(groups, 1, 2, dimensions)
         groups = 2 * groups if level < _FITTED else groups
         people, centres = people.reshape(groups, -1, dimensions), centres.reshape(groups, -1, dimensions)
-    spreads = np.repeat(np.rint(_variances(people)).sum(axis=1) + 1, centres.shape[1])
+    spreads = np.repeat(
+        np.rint(np.einsum("gpd,gpd->g", people, people) / people.shape[1]) + 1, centres.shape[1]
+    )
     return np.concatenate(normals), np.concatenate(offsets), centres.reshape(-1, dimensions), spreads
 
 
@@ -173,8 +174,3 @@ def _unit(columns: Floats) -> Floats:
 def _means(people: Floats) -> Floats:
     means: Floats = np.rint(np.ones((1, people.shape[1])) @ people / people.shape[1])
     return means
-
-
-def _variances(centred: Floats) -> Floats:
-    variances: Floats = np.einsum("gpd,gpd->gd", centred, centred) / centred.shape[1]
-    return variances

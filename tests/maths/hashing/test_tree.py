@@ -19,7 +19,7 @@ def digest(tree):
 
 @pytest.mark.parametrize(
     ("population", "dimensions", "expected"),
-    [(900, 64, "54a25b1a2bfc9e88"), (70_000, 1, "3cc56944aec113a7"), (1_000_000, 5, "8d1a66704ec23260")],
+    [(900, 64, "0071c5eebaa670a1"), (70_000, 1, "cde4f334796d6231"), (1_000_000, 5, "88890d5ed6e896fd")],
 )
 def test_golden_vectors_hold_though_models_differ_in_their_last_bits(population, dimensions, expected):
     """A change here means that nodes of two versions no longer agree on buckets."""

@@ -5,11 +5,11 @@ import hashlib
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from platform_node.maths.hashing.scheme import scheme_for
 
 from platform_node.maths.hashing.index import Indexer
+from platform_node.maths.hashing.paper import PaperScheme
 from platform_node.maths.randomness import Stream, subkey
-from tests.maths.searching import KEY, MIXED, comparable, study_of, tuned
+from tests.maths.searching import KEY, MIXED, comparable, study_of
 
 
 def digest(hashed):
@@ -27,26 +27,11 @@ def test_a_token_is_the_start_of_one_aes_block():
     )
 
 
-@pytest.mark.parametrize(
-    ("population", "dimensions", "expected"),
-    [
-        (900, 14, "ed53697e8c0045ad"),
-        (70_000, 2, "e43623a10ccf90c5"),
-        (1e6, 24, "cc11a1768f37f679"),
-        (1e7, 64, "5bd12cf9478309ea"),
-    ],
-)
-def test_the_tuned_scheme(population, dimensions, expected):
-    points = (4 * Stream(KEY, "golden").uniform(200, dimensions) - 2).repeat(3, axis=0)
-    assert digest(tuned(population, dimensions).hash(points)) == expected
-
-
 @pytest.mark.parametrize(("normalise", "expected"), [(True, "af1d1ee6e9fe11a4"), (False, "ca12883d01984f45")])
 def test_the_paper_scheme(normalise, expected):
     cells = Stream(KEY, "golden").uniform(600, 7) * [72, 10, 4, 3, 3, 2, 1] + [18, -5, 0, 0, 0, 0, 0]
     cells[:, 2:6] //= 1
     cells.ravel()[::11] = np.nan
     assert (
-        digest(scheme_for(study_of(MIXED, scheme="paper", normalise=normalise), KEY, None).hash(cells))
-        == expected
+        digest(PaperScheme(study_of(MIXED, scheme="paper", normalise=normalise), KEY).hash(cells)) == expected
     )
