@@ -173,6 +173,14 @@ def test_only_what_currently_holds_of_the_patient_counts(desk, resources, expect
     assert checked(desk, [*PATIENTS, weighed("1", "2023-01-01", 60), *resources])[0]["1"] == expected
 
 
+def test_a_column_whose_only_value_was_withdrawn_is_empty_not_absent(desk):
+    study = study_of(weight=None, age=None)
+    assert checked(desk, [*PATIENTS, OLD | {"status": "entered-in-error"}], study)[0] == {
+        "1": None,
+        "2": None,
+    }
+
+
 def test_what_is_unsure_or_left_out_is_told(desk):
     page = bundle("searchset", weighed("2", "2024", 9) | MODIFIER, link=[{"relation": "next", "url": "2"}])
     found, warned = checked(desk, [*PATIENTS, weighed("1", "2024", 71), weighed("1", "2024-03-02", 72), page])

@@ -127,3 +127,11 @@ def test_the_concept_and_death_tables_and_a_table_in_parts(desk):
 def test_a_source_value_for_two_concepts_is_refused(desk):
     folder = omop(desk, MEASUREMENT + "4,2,3012888,2023-03-01,80,8876,8480-6,0\n")
     assert "stands for the concepts '3004249', '3012888'" in desk.problems(folder, STUDY, MAPPING)
+
+
+def test_numbers_that_may_hold_a_thousands_point_are_refused(desk):
+    folder = omop(desk, MEASUREMENT.replace(",", ";"))
+    desk.save(PERSON.replace(",", ";").replace(str(BORN), "1.970"), "omop/PERSON.csv")
+    problems = desk.problems(folder, STUDY, MAPPING + "unit = { kg = 2 }")
+    assert "'born 1.970-01-01' is not" in problems
+    assert "'71.125 (times 2)' is not" in problems

@@ -70,7 +70,9 @@ def read_delimited(path: Path, request: Request) -> Table:
     quoted = content.find(b'"', start) >= 0
     body = _Body(pa.py_buffer(content)[start:], delimiter, quoted, width, header.start, [*read, *unnamed])
     columns, numbers = _with_numbers(body, lines, read, table, request) or body.as_text(table.problems)
-    table.fields = [Field(name, columns[str(place)], numbers) for place, name in read.items()]
+    table.fields = [
+        Field(name, columns[str(place)], numbers, title=header.title(place)) for place, name in read.items()
+    ]
     for place in unnamed:
         if not (empty := blank(columns[str(place)])).all():
             table.problems.append(_wrong_width(numbers[~empty].tolist(), width, len(header.names)))
@@ -251,13 +253,13 @@ def _with_numbers(
         spelt, places = distinct(pa.chunked_array(chunks, pa.string()))
         gap = matching(spelt, "|".join(map(re.escape, _GAPS)).replace("\\ ", " "))
         numbers, codes = (
-            (matching(spelt, shape) | gap | blank(spelt))[places].reshape(len(read), len(first)).all(axis=1)
+            (matching(spelt, shape) | gap | blank(spelt))[places].reshape(len(read), len(first))
             for shape in (f"[+-]?[0-9]*(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?", "-?[0-9]{1,3}")
         )
         kinds = {}
         for (place, name), number, code in zip(read.items(), numbers, codes, strict=True):
-            if notation.decimal and number and (key := heading_key(name)) in request.numeric:
-                kinds[place] = pa.int16() if code and key not in request.measures else pa.float64()
+            if notation.decimal and number.all() and (key := heading_key(name)) in request.numeric:
+                kinds[place] = pa.int16() if code.all() and key not in request.measures else pa.float64()
         # The parser is slower for each spelling of a gap that it must know.
         gaps = {"", "NA", *spelt.take(from_numpy(np.flatnonzero(gap))).to_pylist()}
         columns = body.with_numbers(_Numbers(kinds, mark, gaps), lines)

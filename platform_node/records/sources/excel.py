@@ -97,7 +97,7 @@ def _table(sheet: _Sheet, header: Header, request: Request, packed: int) -> Tabl
         if place in merged:  # one long text, stored once, can stand in every row
             size += sum(len(cell) for cell in cells if isinstance(cell, str))
             check_unpacked(size, packed, limits.WORKBOOK_BYTES)
-        fields.append(Field(names[place].strip(), typed(cells), numbers))
+        fields.append(Field(names[place].strip(), typed(cells), numbers, title=header.title(place)))
     return without_blank_rows(Table(header.names, fields))
 
 

@@ -19,6 +19,10 @@ class Header:
     names: list[str]
     start: int  # how many rows come before the first record
     score: tuple[int, int]  # how many wanted names it holds, and how many names
+    titles: Sequence[str] = ()  # the wording of each question
+
+    def title(self, place: int) -> str:
+        return self.titles[place].strip() if place < len(self.titles) else ""
 
 
 def find_header(rows: Rows, request: Request) -> Header:
@@ -69,7 +73,8 @@ def _past_qualtrics_rows(header: Header, rows: Rows, request: Request) -> Header
     for place in below:
         if any(_IMPORT_ID.match(cell) for cell in rows[place]):
             start = place + 1
-    return Header(names, start, header.score)
+    worded = start > below[0] and not any(map(_IMPORT_ID.match, wordings))
+    return Header(names, start, header.score, wordings if worded else ())
 
 
 def _is_legacy(names: Sequence[str], wording: Sequence[str]) -> bool:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from platform_node.records.mapping import table_name, toml
+from platform_node.records.notation import notation_of
 from platform_node.records.report import Finding
 from platform_node.records.sources.codes import Coding, Vocabulary, code_key, in_words
 from platform_node.records.spelling import (
     AmbiguousNumberError,
-    Notation,
     as_text,
     key_of,
     listed,
@@ -23,7 +23,7 @@ from platform_node.records.spelling import (
     shown,
     text_key,
 )
-from platform_node.records.table import Field, Request, Table, texts
+from platform_node.records.table import SAMPLE, Field, Request, Table, texts
 
 COMPARATOR = re.compile(r"\s*([<>]=?|[\u2264\u2265]|)\s*(.*)", re.DOTALL)
 
@@ -58,6 +58,7 @@ class _Series:
     name: str
     title: str = ""
     expected: dict[str, float] = field(default_factory=dict)
+    seen: bool = False  # its code is in the export, if only in entries that do not count
     facts: dict[str, list[Fact]] = field(default_factory=lambda: defaultdict(list))  # by patient
     systems: dict[str, set[frozenset[str]]] = field(default_factory=lambda: defaultdict(set))  # by code
 
@@ -80,7 +81,10 @@ class Latest:
                     self.by_code[code].append(series)
 
     def wants(self, codes: Sequence[Coding]) -> bool:
-        return self.request.drafting or any(self._named(coding) for coding in codes)
+        """Whether a column takes these codes. It then exists, even if no value comes of them."""
+        for series in (found := [series for coding in codes for series in self._named(coding)]):
+            series.seen = True
+        return self.request.drafting or bool(found)
 
     def _named(self, coding: Coding) -> list[_Series]:
         keys = (code_key(f"{coding.system}|{coding.code}"), code_key(coding.code))
@@ -107,10 +111,10 @@ class Latest:
         """Add a field for each column that has facts, with a row for each of these patients."""
         known, strangers = set(patients), set()
         for heading, series in self.series.items():
-            if not series.facts:
+            if not series.facts and not series.seen:
                 continue
             strangers |= series.facts.keys() - known
-            if known and known.isdisjoint(series.facts):
+            if known and series.facts and known.isdisjoint(series.facts):
                 cause = f"no value is of a listed patient: one is of {shown(min(series.facts))}"
                 remedy = "Export the patients and their values together, with the same ids."
                 table.problems.append(Finding(cause, remedy, heading))
@@ -136,7 +140,8 @@ class _Column:
             self.measured = request.study.columns[series.name].type == "number"
         else:
             self.measured = any(_is_number(f.result.value) and not f.result.verbatim for f in facts)
-        self.notation = Notation(request.mapping.decimal or ".")
+        sample = Field(heading, texts(fact.result.value for fact in facts[:SAMPLE]), np.zeros(0, np.int64))
+        self.notation = notation_of(table, [sample], request.mapping.decimal)
         places: dict[tuple[str, ...], list[Fact]] = defaultdict(list)
         for fact in facts:
             result = fact.result

@@ -172,17 +172,18 @@ class _Export:
     def _add(self, kind: str, facts: Table, names: dict[str, str]) -> None:
         @cache
         def columns(concept: str | None, source: str | None) -> list[Any]:
-            codes = [Coding(*code) for code in zip(_codes(kind), (concept, source), strict=True) if code[1]]
+            codes = _codings(kind, concept, source)
             self.latest.offer(codes, names.get(concept or "") or source or "")
             return self.latest.columns(codes)
 
+        wants = cache(lambda *codes: self.latest.wants(_codings(kind, *codes)))
         result_of = cache(lambda *cells: _result(names, *cells))
         first, concepts = facts.named("person_id")[0], defaultdict(set)
         parts = [_column(facts, heading) for heading in (f"{kind}_id", *_codes(kind), *_RESULT)]
         for patient, row, (when, exact), serial, concept, source, *cells in zip(
             id_texts(first).to_pylist(), first.rows.tolist(), self._times(kind, facts), *parts, strict=True
         ):
-            if result := result_of(*cells):
+            if wants(concept, source) and (result := result_of(*cells)):
                 fact = Fact(result, when, (exact, 0.0, (serial or "").zfill(20)), first.file, row)
                 for series in columns(concept, source):
                     series.facts[patient or ""].append(fact)
@@ -218,6 +219,10 @@ def _codes(kind: str) -> tuple[str, str]:
     return f"{kind}_concept_id", f"{kind}_source_value"
 
 
+def _codings(kind: str, concept: str | None, source: str | None) -> list[Coding]:
+    return [Coding(name, code) for name, code in zip(_codes(kind), (concept, source), strict=True) if code]
+
+
 def _column(table: Table, heading: str) -> list[Any]:
     """Values as trimmed text, with None for a gap."""
     if not (found := table.named(heading)):
@@ -238,16 +243,17 @@ def _dates(table: Table, kind: str) -> Field:
 
 
 def _age(until: str | None, year: str | None, month: str | None, day: str | None) -> int | str | None:
-    try:
-        parts = [f"{int(float(part)):02}" for part in (year, month, month and day) if part]
-        return age_in_years("-".join(parts), until) if year and until else None
-    except (ValueError, OverflowError):
-        return f"born {year}-{month}-{day}"  # which the check refuses, with its row
+    parts = (re.sub(r"[.,]0$", "", part).zfill(2) for part in (year, month, month and day) if part)
+    if not year or not until:
+        return None
+    if re.fullmatch(r"\d{4}(-\d\d){0,2}", born := "-".join(parts)):
+        return age_in_years(born, until)
+    return f"born {born}"  # which the check refuses, with its row
 
 
 def _result(names: dict[str, str], *cells: str | None) -> Result | None:
     number, operator, answer, text, raw, unit, raw_unit = cells
-    units = (raw_unit or "",)
+    units: tuple[str, ...] = (raw_unit or "",)
     if unit:
         units = (*filter(None, _UNITS[unit].split() if unit in _UNITS else [names.get(unit)]), unit)
     labels = [*filter(None, (names.get(answer or ""), text))]

@@ -28,6 +28,8 @@ _STATUSES = {
 }
 _MOST_BAD_LINES = 1_000
 
+_Owned = tuple[tuple[Coding, ...], str, str, Fact]  # codes, title, patient and fact
+
 
 class _Part(NamedTuple):
     """One result in a resource, before it is known whether that resource is current, and whose it is."""
@@ -90,27 +92,28 @@ class _Export:
                 self.results.add(entry, resource and [*self._parts(resource, line)], file, line)
         if isinstance(document, dict) and document.get("type") == "searchset" and document.get("entry"):
             matches = (own for own in document["entry"] if own.get("search", {}).get("mode") != "include")
-            kind = str(next(matches, {}).get("resource", {}).get("resourceType", "resource"))
+            first: Json = next(matches, {})
+            kind = str(first.get("resource", {}).get("resourceType", "resource"))
             more = any(link.get("relation") == "next" for link in document.get("link") or ())
             self.last_pages[kind] = self.last_pages.get(kind, False) or not more
 
     def _parts(self, resource: Json, line: int) -> Iterator[_Part]:
         kind, status = resource["resourceType"], str(resource.get("status") or "").lower()
-        if _STATUSES.get(status) == 0:
-            return
+        void = _STATUSES.get(status) == 0
         if kind == "DiagnosticReport":  # it may hold its results itself
             shared = ("subject", "effectiveDateTime", "effectivePeriod", "issued", "modifierExtension")
-            for inner in resource.get("contained") or ():
+            for inner in () if void else resource.get("contained") or ():
                 if inner.get("resourceType") == "Observation":
                     dated = any(key.startswith("effective") for key in inner)
                     taken = (key for key in shared if key in resource and not (dated and "effective" in key))
                     yield from self._parts({key: resource[key] for key in taken} | inner, line)
             return
         subject = reference_of(resource.get("subject") or {})
-        self.subjects.setdefault(subject, line)
+        if not void:
+            self.subjects.setdefault(subject, line)
         found = _components(resource) if kind == "Observation" else _answers(resource, resource)
         for codes, title, holders, modified in found:
-            if not self.wants(codes) or not (results := [*filter(None, map(result_of, holders))]):
+            if not self.wants(codes) or void or not (results := [*filter(None, map(result_of, holders))]):
                 continue
             if status not in _STATUSES:
                 raise KeyError("status")
@@ -138,7 +141,7 @@ class _Export:
             records = {own: (own, line) for own, line in named if own}
         if not records and not found and not problems:
             raise DataError("it holds no Patient, Observation or QuestionnaireResponse of a patient.")
-        facts = [
+        facts: list[_Owned] = [
             (
                 (Coding("Patient", name),),
                 "",
@@ -161,9 +164,7 @@ class _Export:
         table = Table([ids.heading], [ids], problems, [*self._warnings(register)])
         return self.latest.fill(table, [*records])
 
-    def _facts(
-        self, register: Register, problems: list[Finding]
-    ) -> Iterator[tuple[tuple[Coding, ...], str, str, Fact]]:
+    def _facts(self, register: Register, problems: list[Finding]) -> Iterator[_Owned]:
         find = cache(register.find)
         for parts, file, line in self.results.current(problems):
             for part in parts:
@@ -199,9 +200,8 @@ class _Export:
             yield Finding(cause, "Both are kept, as neither replaces the other.", count=len(twice))
 
 
-_Found = tuple[
-    tuple[Coding, ...], str, list[Json], bool
-]  # codes, title, what holds the values, and if modified
+# Codes, title, the elements that hold the values, and whether a modifier applies.
+_Found = tuple[tuple[Coding, ...], str, list[Json], bool]
 
 
 def _components(observation: Json) -> Iterator[_Found]:

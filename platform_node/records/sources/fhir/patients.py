@@ -109,7 +109,7 @@ class Register:
             for identifier in patient.identifiers:
                 self._identified[identifier].add(patient.id)
         listed, replaced = {patient.id for patient in patients}, set()
-        successors = {}
+        successors: dict[str, str] = {}
         for patient in patients:
             for kind, reference in sorted(patient.links):
                 other = self.find(reference)
