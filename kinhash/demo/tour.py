@@ -29,8 +29,8 @@ def tour() -> None:
         federation = simulate(STUDY, tables)
     people = {site: table.set_index(STUDY.id) for site, table in tables.items()}
     own = people["north"]
-    usual = own["age"].between(62, 68) & own["height"].between(158, 168) & own["weight"].between(65, 80)
-    patient = str(own.index[usual & own["grip"].isna() & (own.isna().sum(axis=1) == 1)][0])
+    lacks_grip = own[own["grip"].isna() & (own.isna().sum(axis=1) == 1)]
+    patient = str((lacks_grip[["age", "height", "weight"]] - [60, 165, 72]).abs().sum(axis=1).idxmin())
     with federation:
         north = federation["north"]
         say(f"\nOne of north's records, {patient}, which stays at north:")
