@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,9 @@ COLUMNS = {
     "smoker": {"type": "boolean"},
     "pregnant": {"type": "boolean", "weight": 0, "applies_if": {"sex": "female"}},
 }
+
+
+EXACT = {"search": "exact"}
 
 
 def make_study(sites=(), **changes):
@@ -59,6 +63,11 @@ def make_people(site, count=150, gaps=0.1):
     table = table.mask((random.random(table.shape) < gaps) & (table.columns != "age"))
     table.insert(0, "id", [f"{site}-{number:04}" for number in range(count)])
     return table
+
+
+def stored(folder):
+    """All the bytes in a folder. Unlike Path.rglob, os.walk survives a folder that is deleted meanwhile."""
+    return b"".join(Path(at, name).read_bytes() for at, _, names in os.walk(folder) for name in names)
 
 
 def eventually(holds, seconds=30):
@@ -157,6 +166,17 @@ class Network:
 
     def site(self, site, study="fitness"):
         return Site(study, self.home(site))
+
+    def build_at(self, site, study="fitness"):
+        """The site's oldest live build of the study."""
+        return self.nodes[site].studies.of(study)[0]
+
+    def actions(self, site, *actions):
+        """The details of the site's audit entries with these actions."""
+        return [entry[5] for entry in self.audit(site) if entry[3] in actions]
+
+    def resolved(self, matches, study="fitness"):
+        return [self.site(row.site, study).resolve(row.reference) for row in matches.itertuples()]
 
     def audit(self, site):
         """Entries as (number, at, actor, action, study, detail, digest)."""

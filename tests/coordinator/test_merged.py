@@ -22,43 +22,22 @@ def record_ids(sizes, tokens):
     return [int(at) for token in tokens for at in np.flatnonzero(index == token)]
 
 
-def found(sites, tokens, most):
+def found(sites, tokens):
     merged = MergedTables({site: runs(sizes) for site, sizes in sites.items()}, 1)
-    candidates = merged.candidates(np.array(tokens, np.uint64), most, "a")
+    candidates = merged.candidates(np.array(tokens, np.uint64))
     return {site: spread(ranges["first"], ranges["count"]).tolist() for site, ranges in candidates.items()}
 
 
 @settings(derandomize=True, deadline=None)
 @given(uploads, probes)
 def test_candidates_are_the_pairs_with_those_tokens(sites, tokens):
-    assert found(sites, tokens, None) == {site: record_ids(sizes, tokens) for site, sizes in sites.items()}
-
-
-@settings(derandomize=True, deadline=None)
-@given(uploads, probes, st.integers(1, 30))
-def test_a_cap_keeps_the_best_buckets_and_no_site_passes_it(sites, tokens, most):
-    everyone, capped = found(sites, tokens, None), found(sites, tokens, most)
-    for site, ids in capped.items():
-        assert ids == everyone[site][: len(ids)]
-        assert len(ids) <= most
-    assert min(most / 4, sum(map(len, everyone.values()))) <= sum(map(len, capped.values()))
-    assert sum(map(len, capped.values())) <= 1.25 * most + len(sites) + 2
-    if sum(sum(sizes.values()) for sizes in sites.values()) <= most:
-        assert capped == everyone
-
-
-@settings(derandomize=True, deadline=None)
-@given(upload, upload, probes, st.integers(1, 30), st.randoms(use_true_random=False))
-def test_the_askers_own_candidates_say_nothing_of_the_others_buckets(own, other, tokens, most, random):
-    moved = dict(zip(random.sample(range(13), len(other)), other.values(), strict=True))
-    assert (
-        found({"a": own, "b": other}, tokens, most)["a"] == found({"a": own, "b": moved}, tokens, most)["a"]
-    )
+    assert found(sites, tokens) == {site: record_ids(sizes, tokens) for site, sizes in sites.items()}
 
 
 def test_clusters_are_the_first_tables_largest_buckets_over_all_sites():
     merged = MergedTables({"a": runs({1: 2, 2: 7, 3: 1, 9: 10}), "b": runs({1: 6, 8: 6})}, 2)
-    buckets, ranges = merged.largest_buckets(5, smallest=2)
+    buckets = merged.largest_buckets(5, smallest=2)
+    ranges = merged.candidates(buckets["token"])
     assert buckets.tolist() == [(1, 8), (2, 7)]
     assert ranges["a"].tolist() == [(0, 2), (2, 7)]
     assert ranges["b"]["count"].tolist() == [6, 0]

@@ -81,7 +81,7 @@ async def logged_in(network, site):
             lambda message: message if isinstance(message, bytes) else message.SerializeToString(),
             ConnectResponse.FromString,
         )()
-        await log_in(stream, network.nodes[site].site.identity)
+        await log_in(stream, network.nodes[site].context.identity)
         yield Member(stream)
 
 
@@ -122,7 +122,10 @@ def _spoil(message, chance):
     value = getattr(message, field.name)
     if field.message_type and field.message_type.GetOptions().map_entry:
         key = chance.choice([*sorted(value), chance.choice(_TEXTS)])
-        value[key] = damaged(value[key], chance)
+        if isinstance(value[key], bytes):
+            value[key] = damaged(value[key], chance)
+        else:
+            _spoil(value[key], chance)
     elif hasattr(value, "extend"):
         _spoil_list(value, field, chance)
     elif field.message_type:

@@ -15,7 +15,7 @@ from grpc import StatusCode
 from coordinator.network import service
 from coordinator.routing import router
 from kinhash_protocol import limits, signing
-from kinhash_protocol.errors import KinhashError, RefusedError
+from kinhash_protocol.errors import KinhashError, NotFoundError, RefusedError
 from kinhash_protocol.invite import read_invite, write_invite
 from kinhash_protocol.manifest import Manifest
 from kinhash_protocol.signing import Identity, Purpose
@@ -28,7 +28,7 @@ from platform_node.node import Node
 from platform_node.studies import journal
 from platform_node.studies.keys import agree, make_offer
 from tests.faults.peers import damaged, dial, logged_in, status_after, variants
-from tests.kit import Network, eventually, make_study
+from tests.kit import EXACT, Network, eventually, make_study
 
 pytestmark = pytest.mark.usefixtures("no_internal_errors")
 QUERIES = {
@@ -36,10 +36,25 @@ QUERIES = {
     "predict": {"subject": "north-0001", "columns": ["age"], "method": "neighbours"},
     "cluster": {"k": 2, "fit_by_k": False},
 }
+POSITION = bytes(4 * 6)
+BODIES = {
+    "groups": {"region": 0},
+    "exact": {"positions": POSITION, "k": 5},
+    "referral": {
+        "id": "north-0123456789",
+        "fingerprint": bytes(32),
+        "position": POSITION,
+        "values_json": '{"age": 3}',
+    },
+    "referral_reply": {"id": "south-0123456789", "accepted": True, "matches_json": "[]"},
+    "sim_set": {"k": 5},
+    "clusters": {"k": 2},
+}
 
 
 def ask(network, command="similar", site="north"):
     """A result must be fit to print as JSON, which has no NaN."""
+    network.nodes[site].desk._kept.clear()  # or nobody would be asked twice
     result = network.stewards[site].call(command, study="fitness", by="tester", **QUERIES[command])
     json.dumps(result | {"arrays": None}, allow_nan=False)
     return result
@@ -55,11 +70,11 @@ def built(request, tmp_path_factory):
         return await at_hub(self, site, call)
 
     async def node(self, call):
-        heard[f"to {self.site.name}", call.WhichOneof("body"), 0] = call
+        heard[f"to {self.context.site}", call.WhichOneof("body"), 0] = call
         return await at_node(self, call)
 
     hashing = {"scheme": request.param} | ({"bits": 3, "tables": 2} if request.param == "paper" else {})
-    study = make_study(["north", "south"], hashing=hashing, privacy={"queries_per_day": 10**6})
+    study = make_study(["north", "south"], hashing=hashing, privacy=EXACT | {"queries_per_day": 10**6})
     with Network(tmp_path_factory.mktemp("decoders")) as network:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(service.Service, "_serve", hub)
@@ -83,7 +98,7 @@ def serving(built):
 
 
 def ready(network, site):
-    return network.nodes[site].studies.builds[network.fingerprint].ready
+    return network.nodes[site].studies.builds[network.fingerprint].serving
 
 
 def outcomes(attempt, cases):
@@ -106,7 +121,7 @@ def test_joins_and_logins(network, monkeypatch):
     monkeypatch.setattr(network.hub._service._throttle, "allows", lambda key: True)
     invite, identity = read_invite(network.invite("north")), Identity("north", bytes(128))
     join = JoinRequest(secret=invite.secret, member=identity.member)
-    hello, login = ConnectRequest(hello={"site": "north", "protocol_versions": [1]}), ConnectRequest(login={})
+    hello, login = ConnectRequest(hello={"site": "north", "protocol_versions": [2]}), ConnectRequest(login={})
     chance, joins = random.Random(0), list(variants(join, 80))
     for each in joins:  # signed after it was spoilt, so that the checks behind the signature are reached
         each.signature = identity.sign(signing.join_context(each.secret, each.member))
@@ -182,11 +197,11 @@ def test_calls_from_the_coordinator(serving, monkeypatch):
     assert outcomes(lambda call: serving.on_loop(exchange.call, call), calls) == {"taken", "refused"}
 
 
-@pytest.mark.parametrize("kind", [query_pb2.KIND_SIMILAR, query_pb2.KIND_NEIGHBOURS, query_pb2.KIND_CLUSTERS])
+@pytest.mark.parametrize("kind", BODIES)
 def test_queries_that_a_member_sealed(serving, kind):
     exchange, chance = serving.hub.presence.streams["south"].exchange, random.Random(kind)
     north = ready(serving, "north")
-    query = query_pb2.Query(kind=kind, k=5, sketch=bytes(256 if north.shared.model else 0))
+    query = query_pb2.Query(**{kind: BODIES[kind]})
     contents = [each.SerializeToString() for each in variants(query, 40)]
     absences = set()
     for content in contents + [damaged(each, chance) for each in contents[:10]]:
@@ -194,16 +209,19 @@ def test_queries_that_a_member_sealed(serving, kind):
             fingerprint=serving.fingerprint,
             query_id=chance.randbytes(16),
             asker="north",
-            upload=ready(serving, "south").index.name,
+            upload=ready(serving, "south").name,
             candidates=chance.choice([b"", bytes(8), b"\0\0\0\0\x20\0\0\0" * 2, chance.randbytes(8)]),
         )
-        question.sealed = north.keys.seal(Purpose.QUERY, "south", question.query_id, content)
+        question.sealed = north.shared.keys.seal(Purpose.QUERY, "south", question.query_id, content)
         absences.add(serving.on_loop(exchange.call, Call(question=question)).answer.absence)
     assert query_pb2.ABSENCE_REFUSED in absences
+    for entry in serving.stewards["south"].call("referrals"):  # whatever was taken can be looked at
+        with suppress(NotFoundError):
+            serving.stewards["south"].call("referral", referral=entry["referral"])
 
 
 def test_findings_that_a_member_sealed(serving, monkeypatch):
-    keys, seeds = ready(serving, "south").keys, iter(range(10**6))
+    keys, seeds = ready(serving, "south").shared.keys, iter(range(10**6))
     seal = keys.seal
 
     def spoilt(purpose, recipient, topic, content):
@@ -226,11 +244,16 @@ def test_results_from_the_coordinator(serving, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(router.Router, "route", spoilt)
         assert "taken" in outcomes(lambda command: ask(serving, command), serving.commands * 25)
+        if ready(serving, "north").shared.model:  # under this policy, its searches are private
+            (policy := serving.home("north").path / "policy.toml").write_text("allow_exact_search = false")
+            assert "taken" in outcomes(lambda command: ask(serving, command), ["similar"] * 40)
+            policy.unlink()
 
 
 def test_standings_from_the_coordinator(serving):
     node = serving.nodes["south"]
     standing = study_pb2.Standing(builds=[node.studies.builds[serving.fingerprint].state])
+    standing.contacts["north"].CopyFrom(serving.nodes["north"].context.contacts.own)
 
     def follow(each):
         serving.on_loop(node.studies._follow, each)
@@ -243,11 +266,12 @@ def test_standings_from_the_coordinator(serving):
         if all(build.phase != study_pb2.PHASE_ENDED and "north" not in build.left for build in each.builds)
     ]
     assert outcomes(follow, cases) == {"taken", "refused"}
+    assert node.context.contacts.of("north") == "the data steward at north"
     follow(standing)
 
 
 def test_manifests(built):
-    real, chance = ready(built, "north").manifest, random.Random(0)
+    real, chance = ready(built, "north").shared.manifest, random.Random(0)
     message = study_pb2.Manifest.FromString(real.content)
     contents = [each.SerializeToString() for each in variants(message, 150)]
     contents += [damaged(real.content, chance) for _ in range(50)]
@@ -257,14 +281,14 @@ def test_manifests(built):
     def read(content):
         manifest = Manifest.read(content, hashlib.sha256(content).digest())
         for site in manifest.members:
-            make_offer(built.nodes["north"].site.identity, manifest, bytes(32), site)
+            make_offer(built.nodes["north"].context.identity, manifest, bytes(32), site)
 
     assert outcomes(read, contents) == {"taken", "refused"}
 
 
 def test_key_offers(built):
-    manifest, chance = ready(built, "north").manifest, random.Random(0)
-    north, south = (built.nodes[site].site.identity for site in manifest.members)
+    manifest, chance = ready(built, "north").shared.manifest, random.Random(0)
+    north, south = (built.nodes[site].context.identity for site in manifest.members)
     real = make_offer(south, manifest, bytes(32), "north")
     offers = {each.SerializeToString() for each in variants(Signed.FromString(real), 50)}
     offers |= {damaged(real, chance) for _ in range(50)}
@@ -294,9 +318,9 @@ def test_parts_of_a_build_message():
 def test_challenges_and_welcomes(network):
     network.enrol("north")
     node = network.nodes["north"]
-    challenge = ConnectResponse(challenge={"protocol_version": 1, "nonce": bytes(32)})
+    challenge = ConnectResponse(challenge={"protocol_version": 2, "nonce": bytes(32)})
     approval = study_pb2.Approval(fingerprint=bytes(32), study="fitness", epsilon=1)
-    approval.signature = node.site.identity.sign(signing.approval_context(approval))
+    approval.signature = node.context.identity.sign(signing.approval_context(approval))
 
     class Stream:
         def __init__(self, *responses):
@@ -309,7 +333,7 @@ def test_challenges_and_welcomes(network):
             return self.responses.pop(0)
 
     async def greet(stream):
-        node._on_welcome(await log_in(stream, node.site.identity))
+        node._on_welcome(await log_in(stream, node.context.identity))
         assert (total := (await node.status())["total_epsilon"]) == "unlimited" or total >= 0
 
     welcomes = list(variants(ConnectResponse(welcome={"approvals": [approval]}), 150))

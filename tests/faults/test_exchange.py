@@ -131,9 +131,9 @@ async def test_an_unexpected_errors_text_stays_at_the_site():
 
 @on_a_loop
 async def test_the_largest_query_fits_in_a_call_and_a_larger_call_is_not_sent():
-    sealed = {f"{number:064}": bytes(limits.SKETCH_BITS // 8 + 64) for number in range(limits.SITES)}
+    sealed = {f"{number:064}": bytes(64) for number in range(limits.SITES)}
     assert (
-        Call(ask={"tokens": bytes(8 * limits.PROBES), "sealed": sealed}).ByteSize() < limits.CALL_BYTES - 200
+        Call(ask={"tokens": bytes(8 * limits.TOKENS), "sealed": sealed}).ByteSize() < limits.CALL_BYTES - 200
     )
     async with peer() as other:
         with pytest.raises(RefusedError, match="larger than the limit"):

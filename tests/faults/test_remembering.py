@@ -32,7 +32,7 @@ def test_revoked_keys_cannot_join_again_even_after_a_restart(network):
     network.enrol("north")
     network.stop("north")
     network.operator.call("revoke", site="north", by="tester")
-    invite, old = network.invite("north"), network.nodes["north"].site.identity
+    invite, old = network.invite("north"), network.nodes["north"].context.identity
     network.stop("coordinator"), network.start("coordinator")
     request = JoinRequest(secret=read_invite(invite).secret, member=old.member)
     request.signature = old.sign(signing.join_context(request.secret, old.member))
@@ -47,10 +47,10 @@ def test_revoked_keys_cannot_join_again_even_after_a_restart(network):
 
 def test_declining_queries_holds_until_the_steward_says_otherwise_and_that_succeeds(network):
     fingerprint, short = network.build(PAIR), make_people("south", 10)
-    with pytest.raises(RefusedError, match="old index keeps serving"):
+    with pytest.raises(RefusedError, match="old records keep serving"):
         network.approve("south", PAIR, fingerprint, short, answers_queries=False)
     assert missing(network) == ["south"]
-    with pytest.raises(RefusedError, match="old index keeps serving"):
+    with pytest.raises(RefusedError, match="old records keep serving"):
         network.approve("south", PAIR, fingerprint, short, answers_queries=True)
     assert not network.approve("south", PAIR, fingerprint, answers_queries=None)["answers_queries"]
     assert missing(network) == ["south"]

@@ -17,7 +17,7 @@ from kinhash_protocol.v1.service_pb2 import Call
 from kinhash_protocol.v1.study_pb2 import GetManifest
 from kinhash_server.throttle import Throttle, network_of
 from tests.faults.peers import dial, ending, logged_in, status_after
-from tests.kit import Network, eventually, make_study
+from tests.kit import EXACT, Network, eventually, make_study
 
 pytestmark = pytest.mark.usefixtures("no_internal_errors")
 both_calls = pytest.mark.parametrize("method", ["Join", "Connect"])
@@ -27,7 +27,7 @@ both_calls = pytest.mark.parametrize("method", ["Join", "Connect"])
 def built(tmp_path_factory):
     """The test takes the place of the site `rogue`."""
     with Network(tmp_path_factory.mktemp("senders")) as network:
-        network.build(make_study(["north", "rogue", "south"]))
+        network.build(make_study(["north", "rogue", "south"], privacy=EXACT))
         network.stop("rogue")
         (network.fingerprint,) = network.hub.registry.state.builds
         yield network
@@ -182,7 +182,7 @@ def test_a_member_that_calls_and_never_reads_is_cut_off(built, monkeypatch):
 def test_a_member_cannot_use_up_another_sites_calls(built, monkeypatch):
     monkeypatch.setattr(limits, "CALLS_IN_FLIGHT", 64)
     never = Call(fetch=Fetch(fingerprint=built.fingerprint, step="never", sender="south"))
-    south = built.nodes["south"].site.link.exchange
+    south = built.nodes["south"].context.link.exchange
 
     async def flood():
         async with logged_in(built, "rogue") as member:

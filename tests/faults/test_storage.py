@@ -13,11 +13,10 @@ from sqlalchemy.exc import OperationalError
 import kinhash
 from coordinator.network.uploads import Uploads
 from coordinator.storage import store as coordinator_store
-from kinhash.api.exports import Export
 from kinhash_protocol import limits
 from platform_node.storage import store
 from platform_node.storage.arrays import ArrayStore
-from platform_node.studies import build
+from platform_node.studies.serving import ServingBuild
 from tests.kit import eventually, make_people, make_study
 
 PAIR = make_study(["north", "south"])
@@ -53,17 +52,8 @@ def persist(command, *arguments):
     raise AssertionError("it never worked")
 
 
-def actions(network, site, action):
-    return [entry[5] for entry in network.audit(site) if entry[3] == action]
-
-
 def sets(network, site):
     return len(list(network.home(site).path.glob("builds/*/*")))
-
-
-def refresh(network, fingerprint, people):
-    arguments = {"study": "fitness", "fingerprint": fingerprint, **Export.read(PAIR, people).arguments()}
-    return network.stewards["north"].call("refresh", **arguments, allow_shorter=False, by="tester")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
@@ -114,28 +104,28 @@ def test_a_build_gets_through_though_every_transaction_fails_once(network, monke
     for site in study.sites:
         persist(network.approve, site, study, fingerprint)
     builds = [network.nodes[site].studies.of("fitness")[0] for site in study.sites]
-    eventually(lambda: all(each.row["standing"] == "serving" and each.uploaded for each in builds), 120)
+    eventually(lambda: all(each.row.standing == "serving" and each.uploaded for each in builds), 120)
     monkeypatch.undo()
 
     assert places >= {"approve", "agree_keys", "_contribute", "_total", "_upload", "_serve", "commit"}
     for site in study.sites:
-        rounds = [detail.split(",")[0] for detail in actions(network, site, "sum")]
+        rounds = [detail.split(",")[0] for detail in network.actions(site, "sum")]
         assert rounds == [f"round {number + 1}" for number in range(len(rounds))] and len(rounds) > 5
-        assert len(actions(network, site, "approve")) == len(actions(network, site, "upload")) == 1
-        assert sets(network, site) == 3
+        assert len(network.actions(site, "approve")) == len(network.actions(site, "upload")) == 1
+        assert sets(network, site) == 4
     assert 160 < network.site("north").cluster(k=1).profiles["height"].iloc[0] < 180
     assert set(network.site("north").similar("north-0001", k=50)["site"]) == {"north", "south"}
 
 
 def test_a_node_that_cannot_write_says_why_and_keeps_no_unapproved_records(network, monkeypatch):
     network.enrol("north", "south")
-    fingerprint, full = network.offer(PAIR), {network.nodes["north"].site.store}
+    fingerprint, full = network.offer(PAIR), {network.nodes["north"].context.store}
     fail_changes(monkeypatch, store.Store, lambda own: own in full)
     with pytest.raises(kinhash.UnavailableError, match="disk is full"):
         network.approve("north", PAIR, fingerprint)
     assert sets(network, "north") == 0
 
-    full.clear(), network.approve("north", PAIR, fingerprint), full.add(network.nodes["north"].site.store)
+    full.clear(), network.approve("north", PAIR, fingerprint), full.add(network.nodes["north"].context.store)
     network.approve("south", PAIR, fingerprint)
     status = network.stewards["north"].call(
         "wait_until_built", study="fitness", fingerprint=fingerprint, seconds=60
@@ -144,7 +134,8 @@ def test_a_node_that_cannot_write_says_why_and_keeps_no_unapproved_records(netwo
 
 
 def test_refreshes_that_fail_at_either_side_leave_the_old_index_serving(network, monkeypatch):
-    fingerprint, north = network.build(PAIR), network.site("north")
+    network.build(PAIR.changed(hashing={"scheme": "paper", "tables": 64}))  # where a refresh is an upload too
+    north = network.site("north")
     renamed = make_people("north").replace("north-0001", "new")
 
     def twin():
@@ -155,18 +146,19 @@ def test_refreshes_that_fail_at_either_side_leave_the_old_index_serving(network,
         raise OSError(24, "Too many open files")
 
     with monkeypatch.context() as patch, pytest.raises(kinhash.UnavailableError, match="open files"):
-        patch.setattr(build.Index, "from_arrays", no_files)
-        refresh(network, fingerprint, renamed)
+        patch.setattr(ServingBuild, "load", no_files)
+        north.refresh(renamed)
     network.stop("north"), network.start("north")
     eventually(lambda: network.stewards["north"].call("status")["studies"][0]["uploaded"])
-    assert twin() == "north-0001" and sets(network, "north") == 3
+    assert twin() == "north-0001" and sets(network, "north") == 2
 
     failures, parts, receive = [], [], Uploads.receive
     monkeypatch.setattr(Uploads, "receive", lambda *arguments: parts.append(receive(*arguments)))
     fail_changes(monkeypatch, coordinator_store.Store, lambda _: len(failures) < 5 and not failures.append(1))
-    assert refresh(network, fingerprint, renamed)["uploaded"] and twin() == "new"
+    north.refresh(renamed)
+    assert twin() == "new"
     assert len(failures) == 5 and len(parts) == 1  # the index was sent once
-    assert len(actions(network, "north", "upload")) == 2
+    assert len(network.actions("north", "upload")) == 2
 
 
 def test_a_change_that_was_stored_though_it_seemed_to_fail_is_not_lost(network, monkeypatch):

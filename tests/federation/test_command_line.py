@@ -4,9 +4,10 @@ import json
 import re
 import shlex
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,7 @@ import pytest
 
 from benchmarks import datasets
 from kinhash.demo import people
+from kinhash.hosting.client import Client
 from tests.kit import eventually, kinhash, make_people, make_study, needs_public_data
 
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
@@ -57,6 +59,7 @@ def test_the_tutorial_works_as_written(start):
         for name, pattern in {
             "FINGERPRINT": r"(?:[0-9a-f]{5}-){7}[0-9a-f]{5}",
             "REFERENCE": r"south:\S+",
+            "REFERRAL": r"north-[a-z0-9]{10}\b",
         }.items():
             typed[name] = next(iter(re.findall(pattern, printed)), name)
     assert "research@south.example" in printed
@@ -97,15 +100,29 @@ def test_a_steward_can_approve_first_and_start_the_node_later_with_a_schedule(st
     assert "No node is running" in kinhash("similar", "fitness", "north-0001", *home, check=False).stderr
 
     make_people("north", 160).to_csv(export, index=False)
-    start("node", "serve", "--refresh-every", 0.0003, *home)
-    eventually(lambda: network.operator.call("status")["sites"][0]["records"] == 160, 90)
-    export.write_text("id,age\nnorth-0001,SECRET\n")
+    node = start("node", "serve", "--refresh-every", 0.0003, *home)
 
     def status():
-        return json.loads(kinhash("node", "status", "--json", *home).stdout)["studies"][0]
+        return Client(network.home("north")).call("status")["studies"][0]
 
+    eventually(network.home("north").control.exists, 90)
+    eventually(lambda: status()["records"] == 160, 90)
+    export.write_text("id,age\nnorth-0001,SECRET\n")
     eventually(lambda: "refresh failed" in status()["state"], 90)
     assert (status()["records"], status()["approved_by"]) == (160, "A. Steward")
+
+    # The failure outlasts a restart, and the interval counts from the last try, not from the start.
+    node.terminate(), node.wait(60)
+    assert (
+        "refresh failed"
+        in json.loads(kinhash("node", "status", "--json", *home).stdout)["studies"][0]["state"]
+    )
+    with closing(sqlite3.connect(network.home("north").database)) as database, database:
+        database.execute("UPDATE builds SET scheduled_at = scheduled_at - 25 * 3600")
+    make_people("north", 170).to_csv(export, index=False)
+    start("node", "serve", "--refresh-every", 24, *home)
+    eventually(network.home("north").control.exists, 90)
+    eventually(lambda: (status()["records"], status()["state"]) == (170, "ready"), 90)
 
 
 def test_simulate_stays_up_and_prints_each_home(start, tmp_path):
@@ -122,8 +139,10 @@ def test_simulate_stays_up_and_prints_each_home(start, tmp_path):
 
 def test_the_demo_labels_its_data_and_shows_the_upload_and_each_query():
     printed = kinhash("demo").stdout
-    assert "GENERATED" in printed and "24,000 (record id, index) pairs" in printed
-    assert re.findall(r"^\d\. (\w+):", printed, re.MULTILINE) == ["similar", "predict", "fill", "cluster"]
+    assert "GENERATED" in printed and "(record id, index) pairs for its 1,500 records" in printed
+    steps = ["Three", "What", "similar", "predict", "refer", "fill", "What"]
+    assert re.findall(r"^\d\. (\w+)", printed, re.MULTILINE) == steps
+    assert "decoys" in printed and int(re.search(r"led to (\d+) of these 10", printed)[1]) >= 4
 
 
 def test_quick_commands_load_no_heavy_library(tmp_path):
@@ -149,4 +168,4 @@ def test_the_four_heart_hospitals_answer_as_four_processes():
         rows = json.loads(kinhash("predict", *asking, "--method", "neighbours").stdout)["predictions"]
         assert len({federation[match["site"]].resolve(match["reference"]) for match in matches}) == 10
     cholesterol = next(row for row in rows if row["column"] == "chol")  # never measured in Switzerland
-    assert 180 < cholesterol["value"] < 300 and cholesterol["neighbours"] > 30
+    assert 180 < cholesterol["value"] < 300 and cholesterol["neighbours"] > 10

@@ -13,15 +13,10 @@ from coordinator.routing.router import Router
 from coordinator.storage import schema
 from kinhash_protocol import audit_chain, limits
 from platform_node.node import Node
-from tests.kit import COLUMNS, eventually, make_people, make_study
+from tests.kit import COLUMNS, EXACT, eventually, make_people, make_study
 
 PAIR = make_study(["north", "south"])
 TRIO = make_study(["north", "south", "east"])
-
-
-def everyone_found(network, asker, newcomer):
-    matches = network.site(asker).similar(newcomer, k=50)
-    return [network.site(row.site).resolve(row.reference) for row in matches.itertuples()]
 
 
 def holds_index_of(network, site):
@@ -33,70 +28,13 @@ def holds_records(network, site):
     return any(files for _, _, files in os.walk(network.home(site).path / "builds"))
 
 
-def test_a_refresh_swaps_the_index_and_spends_nothing(network, tmp_path):
-    people, export = make_people("north", gaps=0), tmp_path / "north.csv"
-    people.to_csv(export, index=False)
-    os.utime(export, (1.7e9, 1.7e9))
-    network.build(PAIR, {"north": export})
-    north, leaver = network.site("north"), people.iloc[7].drop("id")
-    before = network.site("south").similar(leaver, k=1)
-    assert north.resolve(before["reference"][0]) == "north-0007"
-    assert before.attrs["site_data_as_of"]["north"] == "2023-11-14"
-    sums = [entry for entry in network.audit("north") if entry[3] == "sum"]
-
-    pd.concat([people.drop(7), people.loc[[7]].assign(id="a-newcomer")]).to_csv(export, index=False)
-    north.refresh()
-    found = everyone_found(network, "south", leaver)
-    assert found[0] == "a-newcomer" and "north-0007" not in found
-    with pytest.raises(kinhash.NotFoundError):
-        north.similar("north-0007")
-    assert north.resolve(before["reference"][0]) == "north-0007"
-    assert north.fill().attrs["data_as_of"] > "2024"
-    assert [entry for entry in network.audit("north") if entry[3] == "sum"] == sums
-
-    for broken, error in [
-        (people.head(60), "60 records, down from 150"),
-        (people.assign(weight=None), "0 values of weight"),
-        (people.assign(age="old"), "age"),
-    ]:
-        broken.to_csv(export, index=False)
-        with pytest.raises(kinhash.KinhashError, match=error):
-            north.refresh()
-    export.unlink()
-    network.stop("north"), network.start("north")
-    assert len(north.fill()) == 150
-    eventually(lambda: everyone_found(network, "south", leaver)[0] == "a-newcomer")
-    north.refresh(people.head(60), allow_shorter=True)
-    assert network.operator.call("status")["sites"][0]["records"] == 60
-
-
-def test_a_refresh_never_changes_a_group_mean(network):
-    people = make_people("north", 40, gaps=0)
-    network.build(make_study(["north"]), {"north": people})
-    north = network.site("north")
-
-    def total():
-        row = north.predict({"age": 50}, "weight", method="neighbours").iloc[0]
-        return row["neighbour_mean"] * row["neighbours"], row["neighbours"]
-
-    assert total() == (pytest.approx(people["weight"].sum()), 40)
-    north.refresh(pd.concat([people, make_people("new", 1, gaps=0)]))
-    assert total() == (pytest.approx(people["weight"].sum()), 40)
-    north.refresh(people.drop(0))
-    (build,) = network.nodes["north"].studies.of("fitness")
-    removed = people["weight"].sum() - total()[0]
-    assert (
-        abs(build.ready.index.frozen[:, 2] - removed) < 1e-6
-    ).sum() == 9  # it is the mean of a group of ten
-
-
 def test_a_site_that_is_down_or_late_is_named_and_the_model_needs_no_coordinator(network, monkeypatch):
     monkeypatch.setattr(limits, "QUERY_SECONDS", 1.0)
     monkeypatch.setattr(limits, "REDIAL_SECONDS", 0.2)
     serve, frozen = Node._serve, set()
 
     async def slow(self, call):
-        await asyncio.sleep(60 if self.site.name in frozen else 0)
+        await asyncio.sleep(60 if self.context.site in frozen else 0)
         return await serve(self, call)
 
     monkeypatch.setattr(Node, "_serve", slow)
@@ -104,8 +42,9 @@ def test_a_site_that_is_down_or_late_is_named_and_the_model_needs_no_coordinator
     north = network.site("north")
     network.stop("south"), frozen.add("east")
     with pytest.warns(UserWarning, match="east: it did not answer in time.*south: it is offline"):
-        matches = north.similar("north-0001")
-    assert set(matches["site"]) == {"north"} and matches.attrs["missing_sites"] == ["east", "south"]
+        assert north.predict("north-0001", "age").attrs["missing_sites"] == ["east", "south"]
+    matches = north.similar("north-0001", k=50)  # a private search asks no site
+    assert set(matches["site"]) == set(TRIO.sites) and matches.attrs["missing_sites"] == []
 
     filled, expected = north.fill(), north.predict("north-0001", "age", method="model")["value"][0]
     for name in ("coordinator", "north"):
@@ -114,20 +53,20 @@ def test_a_site_that_is_down_or_late_is_named_and_the_model_needs_no_coordinator
     pd.testing.assert_frame_equal(north.fill(), filled)
     assert len(north.cluster(k=2).profiles) == 2
     predicted = north.predict("north-0001", "age")
-    assert predicted["value"][0] == expected and len(predicted.attrs["missing_sites"]) == 3
+    assert predicted["value"][0] == expected and len(predicted.attrs["missing_sites"]) == 2
     with pytest.raises(kinhash.UnavailableError, match="Cannot reach the coordinator"):
         north.similar("north-0001")
 
     frozen.clear(), network.start("coordinator"), network.start("south")
     eventually(lambda: len(network.hub.presence.streams) == 3)
-    assert north.similar("north-0001").attrs["missing_sites"] == []
+    assert north.predict("north-0001", "age").attrs["missing_sites"] == []
 
 
 def test_the_quota_is_per_asking_site_and_survives_a_restart(network):
-    network.build(make_study(TRIO.sites, privacy={"queries_per_day": 2}))
+    network.build(make_study(TRIO.sites, privacy=EXACT | {"queries_per_day": 3}))
     north = network.site("north")
     assert north.similar("north-0001").attrs["missing_sites"] == []
-    assert north.predict("north-0001", "age").attrs["missing_sites"] == []
+    assert north.similar(["north-0002", "north-0003"]).attrs["missing_sites"] == []  # each patient counts
     network.stop("south"), network.start("south")
     with pytest.warns(UserWarning, match="south: this site has used up its daily quota"):
         matches = north.similar("north-0001")
@@ -138,6 +77,7 @@ def test_the_quota_is_per_asking_site_and_survives_a_restart(network):
     assert [(entry.actor, entry.action) for entry in log[-4:]] == [
         ("north", "answer"), ("north", "answer"), ("north", "refuse"), ("east", "answer"),
     ]  # fmt: skip
+    assert north.predict("north-0001", "age").attrs["missing_sites"] == []  # frozen groups need no quota
 
 
 def test_a_site_may_decline_routed_queries_and_still_ask(network):
@@ -148,16 +88,36 @@ def test_a_site_may_decline_routed_queries_and_still_ask(network):
     assert set(network.site("south").similar("south-0001", k=50)["site"]) == {"north", "south"}
 
 
+def test_a_steward_can_shut_out_one_member(network):
+    network.build(make_study(TRIO.sites, privacy=EXACT))
+    (network.home("south").path / "policy.toml").write_text('shut_out = ["North"]')
+    for query in (lambda site: site.similar({"age": 40}), lambda site: site.predict({"age": 40})):
+        assert query(network.site("north")).attrs["missing_sites"] == ["south"]
+        assert query(network.site("east")).attrs["missing_sites"] == []
+    assert network.site("south").similar({"age": 40}).attrs["missing_sites"] == ["north"]
+    with pytest.raises(kinhash.RefusedError, match="shuts it out"):
+        network.site("south").refer({"age": 40}, "north", "Hello")
+    assert "south" not in {entry[2] for entry in network.audit("north")}
+
+    # A site that forbids exact search keeps its own patients at home too.
+    (network.home("south").path / "policy.toml").write_text("allow_exact_search = false")
+    assert not network.site("south").similar({"age": 40}).attrs["exact"]
+    assert network.site("east").similar({"age": 40}).attrs["missing_sites"] == ["south"]
+
+
 def test_the_policy_sets_floors_that_no_study_can_weaken(network):
-    network.build(PAIR)
+    network.build(make_study(PAIR.sites, privacy=EXACT))
     policy = network.home("south").path / "policy.toml"
     policy.write_text("max_epsilon = 8\nmax_total_epsilon = 10\nmin_group = 10\nallow_paper_scheme = false\n")
+    policy.write_text(policy.read_text() + "allow_exact_search = false\nmin_candidates = 16000")
     for number, (changes, objection) in enumerate(
         [
             ({"privacy": {"epsilon": "none"}}, "epsilon is unlimited"),
             ({"privacy": {"epsilon": 7}}, r"total epsilon would be 11.\d+, above the policy's 10"),
             ({"privacy": {"epsilon": 1, "min_group": 9}}, "min_group is 9"),
             ({"hashing": {"scheme": "paper"}}, "paper scheme"),
+            ({"privacy": EXACT | {"epsilon": 1}}, "exact search"),
+            ({"privacy": {"epsilon": 1}, "hashing": {"candidates": 15_999}}, "candidates is 15,999"),
         ]
     ):
         study = make_study(PAIR.sites, name=f"other{number}", **changes)
@@ -224,7 +184,7 @@ def test_revoke_withdraw_and_close_delete_the_data_at_once(network):
 
     def on_disk(site):
         files = b"".join(file.read_bytes() for file in network.operator.home.path.iterdir())
-        return uploads[site][:240] in files or uploads[site][-240:] in files
+        return uploads[site] in files
 
     assert all(map(on_disk, study.sites))
     network.operator.call("revoke", site="east", by="tester")

@@ -21,7 +21,7 @@ class Pooled:
         table = pd.concat(data.values(), ignore_index=True).astype({"smoker": float, "pregnant": float})
         self.ids, self.cells = table["id"].tolist(), cells_of(study, table)
         (build,) = network.nodes[study.sites[0]].studies.of(study.name)
-        self.planes = build.ready.shared.scheme.planes
+        self.planes = build.serving.index.scheme.planes
         self.indices = papers_reference.indices(study, self.planes, self.cells)
 
     def sim_set(self, record, exclude):
@@ -111,3 +111,20 @@ def test_there_is_no_model_and_no_sum(pooled):
         pooled.network.site("site0").predict("site0-0001", "age", method="model")
     assert "sum" not in {entry[3] for entry in pooled.network.audit("site0")}
     assert pooled.network.stewards["site0"].call("status")["total_epsilon"] == 0
+
+
+def test_many_patients_get_what_each_would_get_alone(pooled):
+    site, ids = pooled.network.site("site0"), ["site0-0003", "site0-0001"]
+    together = site.predict(ids, "weight").drop(columns="id")
+    pd.testing.assert_frame_equal(
+        together, pd.concat([site.predict(each, "weight") for each in ids], ignore_index=True)
+    )
+    found = site.similar(ids, all=True)
+    assert pooled.resolved(found[found["id"] == ids[1]]) == pooled.resolved(site.similar(ids[1], all=True))
+
+
+def test_a_site_gives_no_sum_over_fewer_than_min_group(network):
+    data = {"few": make_people("few", 9, gaps=0), "many": make_people("many", 30, gaps=0)}
+    network.build(make_study(list(data), hashing={"scheme": "paper", "tables": 8, "bits": 1}), data)
+    (row,) = network.site("many").predict(data["many"].iloc[0].drop("id"), "weight").itertuples()
+    assert (row.neighbours, row.value) == (30, pytest.approx(data["many"]["weight"].mean()))

@@ -22,66 +22,28 @@ DATA["south"]["smoker"] = DATA["south"]["smoker"].where(DATA["south"].index == 0
 
 @pytest.fixture(scope="module")
 def federation():
-    with kinhash.simulate(make_study(privacy={"queries_per_day": 1_000}), DATA) as running:
+    with kinhash.simulate(make_study(), DATA) as running:
         yield running
-
-
-def test_similar_finds_a_twin_at_another_site_and_never_the_record_itself(federation):
-    matches = federation["north"].similar("north-0003", k=50)
-    assert list(matches.columns) == ["site", "reference", "similarity", "contact"]
-    assert matches.attrs["missing_sites"] == []
-    assert matches["similarity"].is_monotonic_decreasing
-    assert np.allclose(matches["similarity"] * 20, np.rint(matches["similarity"] * 20))
-    found = [federation[row.site].resolve(row.reference) for row in matches.itertuples()]
-    assert (found[0], matches["similarity"][0]) == ("south-0000", 1)
-    assert len(set(found)) == 50 and "north-0003" not in found
-
-
-def test_a_newcomer_may_be_typed_loosely(federation):
-    newcomer = {
-        " Age": "30",
-        "height": np.int64(185),
-        "weight": 90.0,
-        "sport": "never",
-        "sex": "MALE",
-        "smoker": "yes",
-    }
-    matches = federation["tiny"].similar(newcomer, k=np.int32(2))
-    assert {federation[row.site].resolve(row.reference) for row in matches.itertuples()} == {
-        "north-0003",
-        "south-0000",
-    }
-
-
-def test_references_are_new_each_time_and_only_their_owner_resolves_them(federation):
-    first, second = (federation["north"].similar("north-0003", k=1).iloc[0] for _ in range(2))
-    assert first["reference"] != second["reference"]
-    with pytest.raises(kinhash.NotFoundError, match="Only site south"):
-        federation["north"].resolve(first["reference"])
-
-
-def test_a_column_of_weight_0_does_not_move_a_search(federation):
-    newcomer = {"age": 30, "height": 165, "sex": "female"}
-    found = [
-        [
-            federation[row.site].resolve(row.reference)
-            for row in federation["north"].similar(values).itertuples()
-        ]
-        for values in (newcomer | {"pregnant": True}, newcomer | {"pregnant": False})
-    ]
-    assert found[0] == found[1]
 
 
 def test_predict_gives_each_type_in_the_studys_units_and_labels(federation):
     rows = federation["north"].predict("north-0000").set_index("column")
-    assert list(rows.columns) == ["value", "low", "high", "probability", "neighbour_mean", "neighbours"]
+    assert list(rows.columns) == [
+        "value",
+        "low",
+        "high",
+        "probability",
+        "neighbour_mean",
+        "neighbours",
+        "federation",
+    ]
     assert list(rows.index) == ["weight", "sport", "sex", "smoker"]  # pregnant is not known to apply
     weight, sport, sex, smoker = (row for _, row in rows.iterrows())
     assert 30 < weight["low"] < weight["value"] < weight["high"] < 200 and np.isnan(weight["probability"])
     assert SPORT.index(sport["low"]) <= SPORT.index(sport["value"]) <= SPORT.index(sport["high"])
     assert sex["value"] in ("female", "male") and sex["probability"] >= 0.5
     assert smoker["value"] is bool(smoker["probability"] > 0.5)
-    assert 60 < weight["neighbours"] < 130 and abs(weight["neighbour_mean"] - weight["value"]) < 12
+    assert 50 < weight["neighbours"] < 500 and abs(weight["neighbour_mean"] - weight["value"]) < 12
 
 
 def test_a_named_columns_own_value_is_set_aside(federation):
@@ -103,6 +65,20 @@ def test_the_methods_differ_as_documented(federation):
     neighbours = site.predict("north-0000", "weight", method="neighbours").iloc[0]
     assert neighbours["value"] == neighbours["neighbour_mean"]
     assert site.fill().loc["north-0000", "weight"] == pytest.approx(model["value"], rel=1e-4)
+
+
+def test_many_patients_get_what_each_would_get_alone(federation):
+    site, ids = federation["north"], ["north-0004", "north-0000", "north-0001", "north-0002"]
+    alone = pd.concat([site.predict(each) for each in ids if each != "north-0001"], ignore_index=True)
+    newcomers = DATA["north"].set_index("id").loc[ids]
+    for together in (site.predict(ids), site.predict(newcomers), site.predict(newcomers.reset_index()["id"])):
+        assert list(together.columns) == ["id", *alone.columns] and "north-0001" not in set(together["id"])
+        pd.testing.assert_frame_equal(together.drop(columns="id"), alone, check_dtype=False, rtol=1e-4)
+    assert (
+        list(site.predict([]).columns)
+        == list(site.predict(newcomers.head(0)).columns)
+        == list(together.columns)
+    )
 
 
 @pytest.mark.parametrize("name", DATA)
@@ -145,16 +121,20 @@ def test_every_site_gets_the_same_clusters(federation):
         (lambda site: site.similar("north-0003", k=2.5), "whole number"),
         (lambda site: site.similar("north-0003", all=True), "paper"),
         (lambda site: site.similar("north-0001"), "no value"),
-        (lambda site: site.similar(["north-0003"]), "id, or a dict"),
+        (lambda site: site.similar(2.5), "id, or a dict"),
         (lambda site: site.similar({"agee": 30}), "age"),
         (lambda site: site.similar({"age": 300}), "range"),
         (lambda site: site.predict("north-0001"), "no values"),
         (lambda site: site.predict("north-0000", "wieght"), "weight"),
         (lambda site: site.predict("north-0000", method="magic"), "model"),
+        (lambda site: site.similar(["north-0003", "nobody"]), "no record 'nobody'"),
+        (lambda site: site.predict(pd.DataFrame({"age": [30, "old"]})), "age"),
+        (lambda site: site.cohort("north-0001"), "no value"),
+        (lambda site: site.fill(draws=0), "from 1 to 200"),
         (lambda site: site.cluster(k=0), "from 1 to 20"),
-        (lambda site: site.resolve("north-0003"), "not a reference"),
+        (lambda site: site.resolve("north-0003"), "not a whole reference"),
         (lambda site: site.refresh(), "DataFrame"),
-        (lambda site: kinhash.connect("other", site.home), "not approved a study 'other'"),
+        (lambda site: kinhash.connect("other", site.home), "no part in a study 'other'"),
         (lambda site: kinhash.connect("fitness", site.home / "nowhere"), "No node is running"),
     ],
 )
@@ -166,7 +146,8 @@ def test_a_mistake_gets_a_kinhash_error_with_its_cause(federation, mistake, mess
 def test_a_second_run_in_the_same_home_resumes_it(tmp_path):
     study, data = make_study(), {name: DATA[name] for name in ("north", "south")}
     with kinhash.simulate(study, data, home=tmp_path) as first:
-        best, filled = first["north"].similar("north-0003").iloc[0], first["north"].fill()
+        found, filled = first["north"].similar("north-0003", k=50), first["north"].fill()
+        best = found[found["site"] == "south"].iloc[0]
     assert {path.name for path in tmp_path.iterdir()} == {"coordinator", "north", "south"}
     with kinhash.simulate(study, data, home=tmp_path) as second:
         assert second["south"].resolve(best["reference"]) == "south-0000"
@@ -202,6 +183,14 @@ def test_an_items_study_answers_the_same_commands(scheme):
         assert set(site.predict(0)["column"]) == set(map(str, set(range(40)) - set(own["film"])))
         assert site.predict({"3": 5, "7": 1}, "9")["value"].isin([1, 2, 3, 4, 5]).all()
         assert site.cluster(k=2).profiles.equals(federation["odd"].cluster(k=2).profiles)
+        assert len(site.similar(["0", "2"], k=3)) == 6 and set(site.predict(["0", "2"], "9")["id"]) == {
+            "0",
+            "2",
+        }
+        if scheme == "tuned":
+            assert site.predict(0)["neighbour_mean"].notna().mean() > 0.8 and site.cohort(0).people > 10
+            received = federation["odd"].referral(site.refer(0, "odd", "Any like this?"))
+            assert received.patient == {} and len(received.matches) == 10  # the position, not the history
         site.refresh(sites["even"][sites["even"]["person"] != 2])
         filled = site.fill()
     assert filled.shape == (149, 40)

@@ -1,7 +1,5 @@
 """What is refused: strangers, used invites, unapproved studies, and a coordinator that alters or replays."""
 
-import time
-
 import pytest
 
 import kinhash
@@ -16,9 +14,10 @@ from kinhash_protocol.v1.build_pb2 import Fetch
 from kinhash_protocol.v1.service_pb2 import Call
 from kinhash_protocol.v1.service_pb2_grpc import CoordinatorServiceStub
 from kinhash_server.certificates import new_authority
+from platform_node.network import link
 from platform_node.network.dialling import Route
 from platform_node.network.link import log_in
-from tests.kit import Network, eventually, make_study
+from tests.kit import EXACT, Network, eventually, make_study
 
 PAIR = make_study(["north", "south"])
 
@@ -45,12 +44,20 @@ def test_an_unknown_node_and_one_with_the_wrong_key_are_refused_alike(network):
 def test_a_recorded_login_is_refused(network, monkeypatch):
     network.enrol("north")
     network.stop("north")
-    identity, signatures = network.nodes["north"].site.identity, []
+    identity, signatures = network.nodes["north"].context.identity, []
     sign = identity.sign
     monkeypatch.setattr(identity, "sign", lambda message: signatures.append(sign(message)) or signatures[0])
     try_login(network, identity)
     with pytest.raises(kinhash.RefusedError):
         try_login(network, identity)
+
+
+def test_a_node_that_has_not_been_upgraded_is_told_so(network, monkeypatch):
+    network.enrol("north")
+    network.stop("north")
+    monkeypatch.setattr(link, "limits", type("Limits", (), {"PROTOCOL_VERSION": 1}))
+    with pytest.raises(kinhash.RefusedError, match="speaks protocol version 1.*Upgrade Kinhash on this node"):
+        try_login(network, network.nodes["north"].context.identity)
 
 
 def test_revoking_cuts_the_live_stream_and_refuses_the_next(network):
@@ -155,7 +162,7 @@ def test_a_build_stops_on_an_altered_or_replayed_message_and_then_resumes(networ
     problem = eventually(lambda: builds[0].problem or builds[1].problem)
     assert "replayed" in problem or "signature" in problem
     monkeypatch.undo()
-    eventually(lambda: all(build.row["standing"] == "serving" for build in builds))
+    eventually(lambda: all(build.row.standing == "serving" for build in builds))
     sums = [entry[5] for entry in network.audit("south") if entry[3] == "sum"]
     assert len(sums) == len(set(sums))  # no round was paid for twice
 
@@ -163,7 +170,7 @@ def test_a_build_stops_on_an_altered_or_replayed_message_and_then_resumes(networ
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     with Network(tmp_path_factory.mktemp("built")) as network:
-        network.build(PAIR)
+        network.build(make_study(PAIR.sites, privacy=EXACT))
         yield network
 
 
@@ -194,8 +201,6 @@ def test_a_replayed_query_is_refused_even_after_a_restart(built, monkeypatch):
         ("asker", "south"),
         ("query_id", bytes(16)),
         ("sealed", b""),
-        ("candidates", b"\xff" * 8),
-        ("candidates", b"x"),
     ],
 )
 def test_a_question_that_the_coordinator_altered_is_refused(built, monkeypatch, field, value):
@@ -214,21 +219,4 @@ def test_a_replayed_answer_is_refused(built, monkeypatch):
     monkeypatch.setattr(router.Router, "_ask", stale)
     assert len(built.site("north").similar("north-0001")) == 10
     with pytest.warns(UserWarning, match="failed a check"):
-        assert built.site("north").similar("north-0002").empty
-
-
-def test_a_reference_expires_after_30_days(built, monkeypatch):
-    best = built.site("north").similar("north-0001").iloc[0]
-    owner, now = built.site(best["site"]), time.time()
-    monkeypatch.setattr(
-        "platform_node.queries.references.time", type("Clock", (), {"time": lambda: now + days * 86_400})
-    )
-    days = 29
-    assert owner.resolve(best["reference"]).startswith(best["site"])
-    days = 31
-    with pytest.raises(kinhash.NotFoundError, match="last 30 days"):
-        owner.resolve(best["reference"])
-    built.on_loop(built.nodes[best["site"]].answers.expire)
-    days = 0
-    with pytest.raises(kinhash.NotFoundError):
-        owner.resolve(best["reference"])  # the id itself is gone
+        assert set(built.site("north").similar("north-0002")["site"]) == {"north"}

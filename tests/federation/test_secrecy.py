@@ -10,8 +10,7 @@ import pytest
 import kinhash
 from coordinator.storage import schema
 from coordinator.storage.merged_tables import read_runs
-from kinhash_protocol.v1.service_pb2 import ConnectRequest, ConnectResponse
-from tests.kit import Network, make_people, make_study
+from tests.kit import Network, make_people, make_study, stored
 
 PATIENT, HEIGHT, NEWCOMER = "MRN-CANARY-7731", 187.654321, 151.987654
 SITES = ("north", "south", "east")
@@ -35,32 +34,18 @@ def leaks(content):
     return [needle for needle in NEEDLES if needle in content]
 
 
-def stored(folder):
-    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
-
-
-@pytest.fixture
-def wire(monkeypatch):
-    """Every message on every stream, as its receiver sees it inside TLS."""
-    seen = []
-    for kind in (ConnectRequest, ConnectResponse):
-
-        def record(content, parse=kind.FromString):
-            seen.append(content)
-            return parse(content)
-
-        monkeypatch.setattr(kind, "FromString", record)
-    return seen
-
-
-@pytest.mark.parametrize("scheme", ["tuned", "paper"])
-def test_no_id_or_value_reaches_the_coordinator(tmp_path, wire, caplog, scheme):
+@pytest.mark.parametrize(
+    ("scheme", "search"), [("tuned", "private"), ("tuned", "exact"), ("paper", "private")]
+)
+def test_no_id_or_value_reaches_the_coordinator(tmp_path, wire, caplog, scheme, search):
     for package in ("kinhash", "coordinator", "platform_node"):
         caplog.set_level(logging.DEBUG, package)
     data = {site: make_people(site) for site in SITES}
     data["north"].loc[0, ["id", "height"]] = [PATIENT, HEIGHT]
     # The weakest settings, under which a value that escaped its seal would be there exactly.
-    study = make_study(SITES, hashing={"scheme": scheme}, privacy={"epsilon": "none", "min_group": 1})
+    study = make_study(
+        SITES, hashing={"scheme": scheme}, privacy={"epsilon": "none", "min_group": 1, "search": search}
+    )
     with Network(tmp_path) as network:
         network.build(study, data)
         north, south = network.site("north"), network.site("south")
@@ -71,6 +56,12 @@ def test_no_id_or_value_reaches_the_coordinator(tmp_path, wire, caplog, scheme):
         north.similar(PATIENT)
         north.predict(PATIENT, "height")
         south.predict({"height": NEWCOMER, "age": 30})
+        if scheme == "tuned":
+            north.cohort(PATIENT)
+            south.accept(north.refer(PATIENT, "south", f"About {PATIENT}"), PATIENT)
+            asked = south.refer(data["north"].iloc[0].drop("id"), "north", "Any like this?")
+            north.accept(asked, share=[PATIENT], columns=["height"])
+            assert south.referral(asked).matches["height"].tolist() == [HEIGHT]
         north.fill(), north.cluster(2), north.refresh(data["north"])
         for mistake in (lambda: south.similar(PATIENT), lambda: north.similar({"age": HEIGHT})):
             with suppress(kinhash.KinhashError):
@@ -87,16 +78,18 @@ def test_no_id_or_value_reaches_the_coordinator(tmp_path, wire, caplog, scheme):
     )  # the control
 
 
-def test_no_record_id_links_two_tables_or_two_uploads(network):
+def test_in_the_paper_scheme_no_record_id_links_two_tables_or_two_uploads(network):
     people = make_people("north", 2_000).sort_values("height")
-    network.build(make_study(["north"]), {"north": people})
+    network.build(
+        make_study(["north"], hashing={"scheme": "paper", "tables": 16, "bits": 4}), {"north": people}
+    )
     (build,) = network.nodes["north"].studies.of("fitness")
     runs = read_runs(b"".join(row["content"] for row in network.hub.store.rows(schema.upload_parts)))
     assert runs["count"].sum() == 16 * 2_000
 
     def places():
         """What only the node knows: for each table and record, its record id's place within that table."""
-        return np.argsort(build.ready.index.hashed.rows.reshape(16, 2_000), axis=1)
+        return np.argsort(build.serving.index.hashed.rows.reshape(16, 2_000), axis=1)
 
     first = places()
     # Guess that two tables' rows at the same place are one record: right about once in 2,000.
@@ -104,20 +97,3 @@ def test_no_record_id_links_two_tables_or_two_uploads(network):
     assert (first == np.arange(2_000)).mean() < 0.005
     network.site("north").refresh(people)
     assert (places() == first).mean() < 0.25  # a record alone in its bucket has nowhere else to be
-
-
-def test_while_everyone_is_a_candidate_the_tokens_say_nothing_about_the_patient(wire, network):
-    people = make_people("north", 400, gaps=0)
-    network.build(make_study(["north"], hashing={"candidates": 300}), {"north": people.head(100)})
-    north = network.site("north")
-
-    def ask_about(rows):
-        wire.clear()
-        twins = [north.similar(people.iloc[row], k=1)["reference"][0] for row in rows]
-        assert list(map(north.resolve, twins)) == people["id"][rows].tolist()
-        frames = [frame for message in list(wire) for frame in ConnectRequest.FromString(message).frames]
-        return {frame.call.ask.tokens for frame in frames if frame.call.HasField("ask")}
-
-    assert len(ask_about(range(10))) == 1
-    north.refresh(people)  # now the nearest buckets must come first
-    assert len(ask_about(range(370, 400))) > 10

@@ -14,9 +14,9 @@ MARKUP = "</svg></td><script>alert(1)</script>{{ 7 * 7 }}\"'&"
 STEM = "Over the last two weeks, how often have you been bothered by this, "
 
 
-def run(*arguments):
+def run(*arguments, typed=None):
     """What the command printed. Its `KinhashError` is raised."""
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    done = CliRunner().invoke(app, list(map(str, arguments)), typed, catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.stdout
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -7,6 +8,8 @@ from kinhash import KinhashError
 from kinhash.cli.oversight import _approve_command
 from kinhash.reports.amendments import changes
 from kinhash.reports.review import describe, review_page, review_text
+from platform_node.maths.accounting import cost_of, epsilon_of
+from platform_node.maths.budget import shares_of
 from tests.kit import COLUMNS, eventually, make_people, make_study
 from tests.maths.sparse_data import study_of
 from tests.reports.kit import MARKUP, Page, awkward_study, facts_of, run
@@ -38,7 +41,7 @@ def test_a_steward_reviews_approves_with_the_printed_command_and_sees_an_amendme
             "Fitness of adults",
             "south",
             *COLUMNS,
-            "pseudonymised",
+            "differentially private",
             "max_epsilon = 8,",
         ):
             assert fact in text
@@ -99,7 +102,12 @@ def test_a_databases_password_stays_off_the_page():
         ({"sites": TRIO[:2]}, ["There are only two sites"]),
         ({"privacy": {"epsilon": "none"}}, ["The noise is off"]),
         ({"privacy": {"epsilon": 9, "min_group": 1}}, ["Epsilon is large", "There are no groups"]),
-        ({"privacy": {"min_group": 9, "queries_per_day": 101}}, ["Groups are small", "The quota is large"]),
+        ({"privacy": {"min_group": 9, "queries_per_day": 101}}, ["Groups are small"]),
+        (
+            {"privacy": {"search": "exact", "queries_per_day": 101}},
+            ["Searches are exact", "The quota is large"],
+        ),
+        ({"hashing": {"candidates": 500}}, ["Regions are small"]),
         ({"hashing": {"scheme": "paper"}}, ["The study uses the papers' scheme"]),
     ],
 )
@@ -109,14 +117,65 @@ def test_each_weaker_setting_is_called_out(settings, alerts):
     assert [alert["title"] for alert in review["alerts"]] == alerts
     for text in (Page(review_page(review)).text, " ".join(review_text(review, 80).split())):
         assert all(alert["text"] in text for alert in review["alerts"] + review["risks"])
-        assert ("makes them differentially private" in text) == (0 < study.epsilon < 99)
+        assert ("covers the index, the model and the groups" in text) == (0 < study.epsilon < 99)
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({}, ["Kept", "Kept", "Kept"]),
+        ({"privacy": {"epsilon": "none"}}, ["Not kept", "Kept", "Kept"]),
+        ({"hashing": {"candidates": 500}}, ["Kept", "Weakened", "Kept"]),
+        ({"privacy": {"search": "exact"}}, ["Not kept"] * 3),
+        ({"hashing": {"scheme": "paper"}}, ["Not kept"] * 3),
+    ],
+)
+def test_the_review_says_which_promises_the_study_keeps(settings, kept):
+    assert [promise["status"] for promise in reviewed(make_study(TRIO, **settings))["promises"]] == kept
+
+
+def test_the_review_gives_epsilon_against_colluding_members():
+    study = make_study([*TRIO, "west", "centre"])
+    text = " ".join(risk["text"] for risk in reviewed(study)["risks"])
+    two, everyone = map(
+        float,
+        re.search(r"2 members together, it is (\S+)\. Against all 4 other.*? is (\S+)\. ", text).groups(),
+    )
+    # With four of five gone, a quarter of the model's noise variance is left.
+    model = shares_of(study).model
+    assert (
+        everyone == pytest.approx(epsilon_of(cost_of(8) * (1 - model + 4 * model)), abs=0.1)
+        and 8 < two < everyone
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "told"),
+    [
+        ({}, "Searches become private"),
+        ({"privacy": {"search": "exact"}}, "Searches stay exact"),
+        ({"hashing": {"scheme": "paper"}}, "no longer grouped"),
+    ],
+)
+def test_the_amendment_after_an_upgrade_says_what_changes(settings, told):
+    study = make_study(TRIO, **settings)
+    assert told in " ".join(review_text(reviewed(study, previous=facts_of(study, protocol=1)), 80).split())
+
+
+def test_a_condition_on_a_number_is_put_in_words():
+    births = {"type": "number", "range": [0, 20], "applies_if": {"sex": "female", "age": {"min": 12}}}
+    review = reviewed(make_study(TRIO, columns=COLUMNS | {"births": births}))
+    assert review["columns"][-1]["values"] == "0 to 20; only if sex is female and age is at least 12"
 
 
 def test_a_site_that_declines_queries_is_not_told_of_their_risks():
     def titles(**options):
-        return [risk["title"] for risk in reviewed(make_study(TRIO), **options)["risks"]]
+        return [
+            risk["title"]
+            for risk in reviewed(make_study(TRIO, privacy={"search": "exact"}), **options)["risks"]
+        ]
 
-    routed = "Routed queries are not differentially private"
+    routed = "A member can craft queries"
     assert routed in titles() and routed not in titles(answers=False) + titles(quota=0)
 
 
