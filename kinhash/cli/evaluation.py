@@ -86,6 +86,9 @@ def print_evaluation(result: "Evaluation") -> None:
         _side_by_side(found["targets"], "auc", "cases"), "AUC (0.5 is chance; blank without both outcomes)"
     )
     _table(_side_by_side(found["targets"], "mean", "rate"), "Calibration: true rate and mean probability")
+    _table(_side_by_side(found["newcomers"], "auc", "cases"), "Newcomers, before any outcome is known: AUC")
+    _table(_side_by_side(found["newcomers"], "mean", "rate"), "Newcomers: true rate and mean probability")
+    _table(_side_by_side(found["newcomers"], "slope"), "Newcomers: calibration slope (1 is right)")
     say()
     for text in found["notes"]:
         say(f"Note: {text}")
@@ -94,10 +97,10 @@ def print_evaluation(result: "Evaluation") -> None:
 
 
 def _side_by_side(scores: list[dict[str, Any]], measure: str, *more: str) -> list[dict[str, Any]]:
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    rows: dict[tuple[str, str | None], dict[str, Any]] = {}
     for score in scores:
-        shared = {name: score[name] for name in ("target", "site", "cells", *more)}
-        rows.setdefault((score["target"], score["site"]), shared)[score["arm"]] = score[measure]
+        shared = {name: score[name] for name in ("target", "site", "cells", *more) if name in score}
+        rows.setdefault((score["target"], score.get("site")), shared)[score["arm"]] = score[measure]
     return list(rows.values())
 
 

@@ -1,7 +1,7 @@
 """Hides cells, has each arm estimate them and search, and hands what it saw to `results`."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from kinhash.api.files import load_study
 from kinhash.api.simulation import Federation
 from kinhash.evaluation import results, scoring
 from kinhash.evaluation.arms import ARMS, Arm, built
+from kinhash.evaluation.arrivals import Arrivals
+from kinhash.evaluation.blocks import blocks_of, outcomes_of
 from kinhash.evaluation.hiding import Hidden, hide
 from kinhash.evaluation.nearness import NEAREST, Nearness, standardised
 from kinhash.evaluation.population import Population
@@ -48,8 +50,9 @@ def evaluate(
     """Hide a `share` of the cells, and compare each site alone, the study as written, and pooled data.
 
     Each of the `rounds` hides other cells and builds anew; a small table gets up to three. `targets` are
-    boolean columns (default: all). Recall is measured on about `searches` records. Intervals, and the paper
-    scheme's errors, are measured on about `predictions` records.
+    boolean columns (default: all), which are also predicted for newcomers that no build saw. Recall is
+    measured on about `searches` records. Intervals, and the paper scheme's errors, are measured on about
+    `predictions` records.
     """
     _check(share, rounds, seed=seed, searches=searches, predictions=predictions)
     if not isinstance(study, Study):
@@ -60,20 +63,29 @@ def evaluate(
     if rounds is None:
         per_column = max(population.observed.sum(), 1) * share / (len(study.columns) or 1)
         rounds = min(math.ceil(_ENOUGH / per_column), _MOST_ROUNDS, results.most_rounds(share))
+    booleans = [column for columns in wanted.values() for column in columns]
+    outcomes = outcomes_of(study, booleans if targets is not None else [])
+    blocks = blocks_of(population, outcomes)
     trial = _Trial(population, seed, -(-predictions // rounds), searches)
+    trial.notes |= dict.fromkeys(_hidden_together(population.names, blocks, outcomes))
+    risks: list[pd.DataFrame] = []
     with Federation(list(population.nodes.values())) as federation:
         for turn in range(rounds):
-            hidden = trial.choose(hide(population.layout, population.cells, share, seed, turn))
+            hidden = trial.choose(hide(population.layout, population.cells, share, seed, turn, blocks))
+            arrivals = Arrivals.choose(population, booleans, outcomes, blocks, share, seed, turn)
             for name in ARMS:
                 progress(f"Round {turn + 1} of {rounds}: {name}")
-                with built(name, federation, population, hidden.shown) as arm:
+                with built(name, federation, population, hidden.shown, arrivals.rows) as arm:
+                    if len(arrivals.rows):
+                        risks.append(arrivals.risks(arm).assign(arm=name, round=turn))
+                        arm.refresh(hidden.shown)
                     trial.estimate(name, arm)
                     if searches and turn == rounds - 1:
                         trial.search(name, arm)
     settings = {"study": study.name, "share": share, "seed": seed, "rounds": rounds}
     cells = pd.concat(map(pd.DataFrame, trial.cells), ignore_index=True)
     recall = [trial.recall(span) for span in (*population.spans.values(), slice(0, len(population.cells)))]
-    return results.gather(population, cells, recall, wanted, list(trial.notes), settings)
+    return results.gather(population, cells, risks, recall, wanted, list(trial.notes), settings)
 
 
 class _Trial:
@@ -134,7 +146,7 @@ class _Trial:
             self.notes |= arm.notes
 
     def search(self, name: str, arm: Arm) -> None:
-        arm.restore()
+        arm.refresh(self._population.cells)
         self._found[name] = arm.search(self._queried, NEAREST)
         if name == "pooled":
             self._nearness = self._truth(arm)
@@ -166,6 +178,13 @@ class _Trial:
         table = layout.encode_dense(dense(cells))
         filled = pooled.filled(columns) if np.isnan(table).any() and not self._paper else None
         return Nearness(standardised(layout, table, filled), population.matchable)
+
+
+def _hidden_together(names: list[str], blocks: Integers, outcomes: list[int]) -> Iterator[str]:
+    for first in np.flatnonzero(np.bincount(blocks) > 1):
+        reason = "count as outcomes" if first in outcomes else "are missing together in the data"
+        block = listed([names[at] for at in np.flatnonzero(blocks == first)])
+        yield f"{block} {reason}, so they were hidden together."
 
 
 def _check(share: float, rounds: int | None, **counts: int) -> None:

@@ -45,10 +45,12 @@ class Population:
     def matchable(self) -> NDArray[np.bool_]:
         return self.layout.matchable(self.cells)
 
-    def export(self, cells: Cells, span: slice) -> Export:
+    def export(self, cells: Cells, span: slice, without: Integers | None = None) -> Export:
         """These rows of `cells`, which is the whole table or the same with some cells hidden."""
-        ids = np.arange(span.start, span.stop).astype(f"S{len(str(span.stop))}")
-        report = Report("the evaluation", records=Records(ids, cells[span]))
+        rows = np.setdiff1d(np.r_[span], [] if without is None else without, assume_unique=True)
+        report = Report(
+            "the evaluation", records=Records(rows.astype(f"S{len(str(span.stop))}"), cells[rows])
+        )
         return Export(report, {"source": None, "mapping": None, "data_at": timestamp()})
 
     def sample(self, rows: Integers, most: int, random: np.random.Generator) -> Integers:

@@ -15,7 +15,7 @@ from kinhash.evaluation.population import Population
 from platform_node.maths.cells import Floats, dense
 from platform_node.records.spelling import listed
 
-_TABLES = ("columns", "sites", "recall", "intervals", "targets", "calibration")
+_TABLES = ("columns", "sites", "recall", "intervals", "targets", "calibration", "newcomers")
 _BANDS = ("0-20%", "20-40%", "40-60%", "60-80%", "80-100%")
 _FEW = 10  # cases of the rarer outcome, below which an AUC is uncertain by about 0.1 or more
 
@@ -31,6 +31,7 @@ class Evaluation:
     intervals: pd.DataFrame  # by type of column: cells, and the share inside each arm's 90% intervals
     targets: pd.DataFrame  # by target, site and arm: cells, cases, rate, mean probability, AUC, Brier score
     calibration: pd.DataFrame  # the same, by band of probability: cells, mean probability and true rate
+    newcomers: pd.DataFrame  # by target and arm, over all sites: as `targets`, and the calibration slope
     gains: dict[str, str]  # by site: a sentence
     notes: list[str]
     settings: dict[str, Any]
@@ -53,12 +54,16 @@ def most_rounds(share: float) -> int:
 def gather(
     population: Population,
     cells: pd.DataFrame,
+    risks: list[pd.DataFrame],
     recalls: list[dict[str, float]],
     targets: dict[str, list[int]],
     notes: list[str],
     settings: dict[str, Any],
 ) -> Evaluation:
-    """`cells` has a row for each scored cell, and `recalls` an entry for each site and then for all."""
+    """`cells` has a row for each scored cell, and `recalls` an entry for each site and then for all.
+
+    `risks` has the newcomers' risks from each round and arm.
+    """
     sites = pd.Index(list(population.spans), name="site")
     names = pd.Index(population.names, name="column")
     variances = scoring.variances(population.layout, population.cells)
@@ -96,7 +101,8 @@ def gather(
         advice = f" More rounds, up to {most}, score more records." * (settings["rounds"] < most)
         notes = [*notes, f"An AUC that rests on fewer than {_FEW} of either outcome is mostly luck.{advice}"]
     intervals = intervals[intervals["cells"] > 0]
-    return Evaluation(overall, by_column, by_site, recall, intervals, scores, bands, gains, notes, settings)
+    tables = overall, by_column, by_site, recall, intervals, scores, bands, _newcomer_scores(risks, names)
+    return Evaluation(*tables, gains, notes, settings)
 
 
 def _by_arm(cells: pd.DataFrame, what: str) -> pd.DataFrame:
@@ -131,6 +137,17 @@ def _target_scores(
         pd.DataFrame(rows, columns=[*keys, "cells", "cases", "rate", "mean", "auc", "brier"]).set_index(keys),
         pd.DataFrame(bands, columns=[*keys, "band", "cells", "mean", "rate"]).set_index([*keys, "band"]),
     )
+
+
+def _newcomer_scores(risks: list[pd.DataFrame], names: pd.Index) -> pd.DataFrame:
+    rows = []
+    for (column, arm), own in pd.concat(risks).groupby(["column", "arm"]) if risks else ():
+        truth, chances, rounds = (own[name].to_numpy() for name in ("value", "risk", "round"))
+        counts = len(own), int(truth.sum()), truth.mean(), chances.mean()
+        scores = scoring.auc(truth, chances, rounds), np.mean((truth - chances) ** 2)
+        rows.append((names[column], arm, *counts, *scores, scoring.calibration_slope(truth, chances)))
+    headings = ["target", "arm", "cells", "cases", "rate", "mean", "auc", "brier", "slope"]
+    return pd.DataFrame(rows, columns=headings).set_index(headings[:2])
 
 
 def _bands(truth: Floats, chances: Floats) -> Iterator[tuple[str, int, float, float]]:

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from kinhash.evaluation.hiding import Hidden
 from kinhash_protocol.packing import spread
@@ -79,6 +80,21 @@ def auc(outcomes: Floats, probabilities: Floats, rounds: Integers | None = None)
         wins += (np.searchsorted(false, true, "left") + np.searchsorted(false, true, "right")).sum() / 2
         pairs += len(true) * len(false)
     return float(wins / pairs) if pairs else math.nan
+
+
+def calibration_slope(outcomes: Floats, probabilities: Floats) -> float:
+    """The logistic regression of outcomes on their log odds: 1 is right, and less is too sure of itself."""
+    terms = np.column_stack([special.logit(probabilities.clip(1e-6, 1 - 1e-6)), np.ones(len(outcomes))])
+    slopes = np.zeros(2)
+    for _ in range(25):
+        expected = special.expit(terms @ slopes)
+        information = (terms.T * expected * (1 - expected)) @ terms
+        if np.linalg.cond(information) > 1e12:
+            break
+        slopes += (step := np.linalg.solve(information, (outcomes - expected) @ terms))
+        if np.abs(step).max() < 1e-6:
+            return float(slopes[0])
+    return math.nan  # the probabilities are all alike, or part the outcomes perfectly
 
 
 def is_clear(differences: Floats, rows: Integers) -> bool:

@@ -65,6 +65,28 @@ def test_a_boolean_gets_auc_and_calibration_for_each_site(result):
     assert bands.loc["0-20%", "rate"] < 0.25 and bands.loc["80-100%", "rate"] > 0.75
 
 
+def test_newcomers_are_scored_and_printed(result, capsys):
+    scores = result.newcomers.loc["ill"]
+    assert sorted(scores.index) == ARMS and scores["cells"].between(300, 420).all()
+    assert scores["auc"].between(0.88, 0.98).all() and scores["slope"].between(0.6, 1.8).all()
+    print_evaluation(result)
+    assert f"{scores.loc['federated', 'slope']:.3f}" in capsys.readouterr().out.partition("slope")[2]
+
+
+def test_neither_another_outcome_nor_a_twin_that_would_be_missing_too_gives_a_value_away():
+    table = twins(1500, 0, 2).assign(
+        ill=lambda own: own["lab"] * 3 > np.random.default_rng(0).normal(size=1500)
+    )
+    table["dead"] = table["ill"]
+    table.loc[:100, ["x", "twin"]] = np.nan
+    outcomes = {name: {"type": "boolean", "weight": 0} for name in ("ill", "dead")}
+    study = STUDY | {"columns": STUDY["columns"] | outcomes}
+    found = kinhash.evaluate(study, {"north": table}, share=0.2, rounds=1, searches=0, predictions=0)
+    assert found.targets["auc"].between(0.7, 0.88).all() and found.newcomers["auc"].between(0.7, 0.88).all()
+    assert (found.columns.loc[["x", "twin"], ARMS] > 0.85).all(axis=None)
+    assert "'x', 'twin' are missing together" in " ".join(found.notes).replace("' and '", "', '")
+
+
 def test_the_printed_tables_hold_the_results(result, capsys):
     print_evaluation(result)
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
