@@ -9,7 +9,7 @@ from kinhash_protocol.errors import RefusedError
 from kinhash_protocol.v1 import query_pb2 as pb
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.groups.neighbours import RegionGroups, check_part
-from platform_node.maths.groups.release import region_bytes
+from platform_node.maths.groups.release import region_bytes, regions_sharing
 from platform_node.queries.asking import FAILED, ask
 from platform_node.queries.kept import KeptRegion
 from platform_node.queries.patients import Patients
@@ -77,13 +77,17 @@ async def _fetch(
     index, shared = request.serving.index, request.serving.shared
     assert isinstance(index, TreeIndex)
     region = buckets.start // index.tree.region_size
-    tokens = shared.tokens[buckets.start : buckets.stop] if len(buckets) <= limits.TOKENS else ()
+    # A part covers a whole area, so every site with people anywhere in that is asked.
+    area = regions_sharing(index.release.groups, region)
+    tokens = shared.tokens[area.start * index.tree.region_size : area.stop * index.tree.region_size]
     query = pb.Query(groups=pb.GroupsQuery(region=region))
-    replies = await ask(request, pb.KIND_GROUPS, dict.fromkeys(sites, query), tokens)
+    replies = await ask(
+        request, pb.KIND_GROUPS, dict.fromkeys(sites, query), tokens if len(tokens) <= limits.TOKENS else ()
+    )
     check = partial(check_part, request.study, index.model, index.tree, len(shared.manifest.members), region)
     found, missing = {}, dict(replies.missing)
     for site in (site for site in sites if site not in replies.missing):
-        if site not in replies.findings:  # it has nobody in the region, so it was not asked
+        if site not in replies.findings:  # it has nobody in the area, so it was not asked
             found[site] = bytes(len(region_bytes(index.release.groups, region)))
             continue
         try:

@@ -9,7 +9,6 @@ that gives all but the same answer at sites whose arithmetic differs in the last
 """
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -32,9 +31,11 @@ class Bands:
     centres: Floats  # bands by dimensions
 
     @classmethod
-    def cut(cls, centre: Floats, covariance: Floats, slopes: Floats, halvings: int) -> "Bands":
-        """`slopes` is dimensions by outcome features: how the expected outcomes change with the position."""
-        size = len(centre)
+    def cut(cls, people: Floats, slopes: Floats, halvings: int) -> "Bands":
+        """Fit bands to made-up people. `slopes` has each expected outcome's slope along each dimension."""
+        size, centre = people.shape[1], people.mean(axis=0)
+        people = people - centre
+        covariance = people.T @ people / len(people)
         covariance = covariance + 1e-6 * (np.trace(covariance) / size + 1e-12) * np.eye(size)
         matters = slopes @ slopes.T
         matters /= _leading(matters, covariance)[1] + 1e-9
@@ -52,7 +53,10 @@ class Bands:
             # The factor settles a tie between axes, which rounding would settle differently at each site.
             bits[np.argmax(importance * _HALVED**bits * 0.97 ** np.arange(len(bits)))] += 1
 
-        quantiles = [_quantiles(2 << int(own)) for own in bits]
+        quantiles = [
+            np.quantile(own, np.arange(1, parts) / parts)
+            for own, parts in zip((people @ axes).T, 2 << bits, strict=True)
+        ]
         middles = np.meshgrid(*(own[::2] for own in quantiles), indexing="ij")
         scores = np.column_stack([own.ravel() for own in middles])
         centres = centre + scores @ (covariance @ axes).T
@@ -80,7 +84,3 @@ def _leading(matters: Floats, covariance: Floats) -> tuple[Floats, float]:
         axis /= np.sqrt(abs(axis @ covariance @ axis)) + 1e-150
     along = covariance @ axis
     return axis, float(along @ matters @ along)
-
-
-def _quantiles(parts: int) -> Floats:
-    return np.array([NormalDist().inv_cdf(part / parts) for part in range(1, parts)])

@@ -12,9 +12,9 @@ import numpy as np
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import UnavailableError
-from platform_node.maths.cells import Cells, Floats, dense
+from platform_node.maths.cells import Cells, Floats, Integers, dense
 from platform_node.maths.groups import intervals
-from platform_node.maths.groups.neighbours import SWAMPED, RegionGroups
+from platform_node.maths.groups.neighbours import SWAMPED, RegionGroups, answering
 from platform_node.maths.groups.plan import Plan
 from platform_node.maths.groups.tallies import Amount, Level, Levels, Time
 from platform_node.maths.groups.totals import Totals
@@ -71,25 +71,26 @@ def cohort(groups: RegionGroups, record: Cells) -> Cohort:
     if area not in groups.parts:
         raise UnavailableError("No site has sent its groups for this patient's region.")
     totals, profiles, tallies = plan.split(groups.parts[area].astype(np.float64))
+    pooled = math.sqrt(answering(groups.parts[area]))  # all sites' noise over one's
+    fewest = max(limits.NEIGHBOURS, plan.min_group)
     if not plan.bands:
         order = np.argsort(-groups.area(area).closeness(position)[0], kind="stable")
-        wanted = max(limits.NEIGHBOURS, plan.min_group, groups.noise / _PROFILE_NOISE)
-        near = order[: _enough(plan.totals.sizes(totals).sum(axis=0)[order], wanted)]
+        noises = groups.area(area).noise * np.sqrt(np.arange(1, len(order) + 1))
+        sizes = plan.totals.sizes(totals).sum(axis=0)
+        near = order[: _enough(sizes[order], np.maximum(noises / _PROFILE_NOISE, fewest))]
         return _described(
-            groups, plan.totals, totals[:, near], plan.group_centres(area)[near], plan.group_noise
+            groups, plan.totals, totals, plan.group_centres(area), near, plan.group_noise, pooled
         )
 
     bands = plan.bands_of(area)
-    order = bands.nearest(position[0])
-    wanted = max(limits.NEIGHBOURS, plan.min_group, plan.band_people / 3)
-    near = order[: _enough(plan.profile.sizes(profiles).sum(axis=0)[order], wanted)]
-    found = _described(groups, plan.profile, profiles[:, near], bands.centres[near], plan.profile_noise)
-    names = list(plan.study.columns)
+    order, sizes = bands.nearest(position[0]), plan.profile.sizes(profiles).sum(axis=0)
+    near = order[: _enough(sizes[order], max(fewest, plan.band_people / 3))]
+    found = _described(groups, plan.profile, profiles, bands.centres, near, plan.profile_noise, pooled)
+    names, tallies = list(plan.study.columns), tallies.sum(axis=0)[order]
     found.untallied.extend(names[column] for column in plan.tallies.left_out)
-    tallies, noise = tallies.sum(axis=0)[order], plan.tally_noise * math.sqrt(len(groups.sites))
     for column in plan.tallies.tables:
         if _may_apply(plan, dense(record), column):
-            _add_outcome(found, plan, column, tallies, len(near), noise)
+            _add_outcome(found, plan, column, tallies, len(near), plan.tally_noise * pooled)
     return found
 
 
@@ -101,24 +102,24 @@ def _enough(people: Floats, wanted: Floats | float, fewest: int = 1) -> int:
 
 
 def _described(
-    groups: RegionGroups, totals: Totals, entries: Floats, centres: Floats, noise: float
-) -> Cohort:
-    """The sizes and the profile, from entries by site and by group or band."""
-    plan, noise = groups.plan, noise * math.sqrt(len(centres))
-    sizes, size_noise = totals.sizes(entries).sum(axis=1), totals.size_noise(noise)
-    fewest = max(plan.min_group, 2 * size_noise)
-    sites = {
-        site: round(size) if size >= fewest else 0 for site, size in zip(groups.sites, sizes, strict=True)
-    }
+    groups: RegionGroups, totals: Totals, entries: Floats, centres: Floats, near: Integers, noise: float,
+    pooled: float,
+) -> Cohort:  # fmt: skip
+    """The sizes and profile of the `near` groups or bands, from sites by all of those by entries."""
+    plan, summed = groups.plan, noise * math.sqrt(len(near))
+    sizes, size_noise = totals.sizes(entries[:, near]).sum(axis=1), totals.size_noise(summed)
+    clear = sizes.astype(int) * (sizes >= max(plan.min_group, 2 * size_noise))
+    everyone = round(sizes.sum()) if sizes.sum() >= max(plan.min_group, 3 * pooled * size_noise) else 0
 
-    sums, pooled = totals.read(entries.sum(axis=0)), math.sqrt(len(groups.sites))
-    people = np.maximum(sums.people, 0)
-    total = (people * plan.expected(centres, totals) + sums.offsets * totals.units).sum(axis=0)
-    shown = sums.people.sum(axis=0) >= max(plan.min_group, pooled * noise * totals.length / SWAMPED)
-    means = np.full(plan.features.width, np.nan)
+    people, offsets = (own[near] for own in totals.read(entries.sum(axis=0), pooled * noise))
+    total = (people * plan.expected(centres[near], totals) + offsets * totals.units).sum(axis=0)
+    shown = people.sum(axis=0) >= max(plan.min_group, pooled * summed * totals.length / SWAMPED)
+    features, means = plan.features, np.full(plan.features.width, np.nan)
     means[totals.tallied[shown]] = total[shown] / people.sum(axis=0)[shown]
-    everyone = round(sizes.sum()) if sizes.sum() >= max(plan.min_group, 2 * pooled * size_noise) else 0
-    return Cohort(everyone, sites, size_noise, plan.valid(means[None])[0])
+    means = np.clip(means, features.low, features.high)
+    for column in np.flatnonzero(np.diff(features.starts) > 1):
+        means[features.span(column)] /= max(means[features.span(column)].sum(), 1e-9)
+    return Cohort(everyone, dict(zip(groups.sites, clear.tolist(), strict=True)), size_noise, means)
 
 
 def _may_apply(plan: Plan, record: Floats, column: int) -> bool:
@@ -132,12 +133,10 @@ def _add_outcome(found: Cohort, plan: Plan, column: int, tallies: Floats, bands:
     """`tallies` has every band, nearest first, and the cohort is the first `bands` of them."""
     names, tables = list(plan.study.columns), plan.tallies.tables[column]
     outcome, name = tables[0].outcome, names[column]
-    overall = np.array([plan.tallies.overall(column, entries) for entries in tallies])
-    noises = noise * plan.tallies.overall_noise(column) * np.sqrt(np.arange(1, len(tallies) + 1))
+    overall, each = plan.tallies.overall(column, tallies, noise)
+    noises = each * np.sqrt(np.arange(1, len(tallies) + 1))
     wanted = np.maximum(_WANTED * noises * math.sqrt(min(outcome.width, 3)), plan.min_group)
     used = _enough(overall.sum(axis=1), wanted, bands)
-    if used > bands:
-        found.widened.append(name)
     tally = overall[:used].sum(axis=0)
 
     if isinstance(outcome, Time):
@@ -146,6 +145,7 @@ def _add_outcome(found: Cohort, plan: Plan, column: int, tallies: Floats, bands:
         if not curve:
             found.hidden.append(name)
             return
+        found.widened.extend([name] if used > bands else [])
         points = zip(outcome.edges.tolist(), [[1.0, 1.0, 1.0], *curve], strict=False)
         found.survival.extend(SurvivalRow(name, time, *point) for time, point in points)
         return
@@ -153,10 +153,12 @@ def _add_outcome(found: Cohort, plan: Plan, column: int, tallies: Floats, bands:
     rows = list(_rows(plan, outcome, None, None, tally, noises[used - 1]))
     for table in tables:
         if table.treatment:
-            arms, own = table.read(tallies[:used].sum(axis=0)), noise * math.sqrt(used) / table.weight
+            arms, own = table.read(tallies[:used]).sum(axis=0), noise * math.sqrt(used) / table.weight
             for level, arm in zip(table.treatment.levels, arms, strict=False):
                 rows.extend(_rows(plan, outcome, names[table.treatment.column], level, arm, own))
     found.outcomes.extend(rows)
+    if used > bands and any(row.people for row in rows):
+        found.widened.append(name)
     if not all(row.people for row in rows):
         found.hidden.append(name)
 
@@ -170,7 +172,7 @@ def _rows(
     noise: float,
 ) -> Iterator[OutcomeRow]:
     name, column = list(plan.study.columns)[outcome.column], plan.features.columns[outcome.column]
-    shown = tally.sum() >= max(plan.min_group, _CLEAR * noise * math.sqrt(len(tally)))
+    shown = round(tally.sum()) >= max(plan.min_group, _CLEAR * noise * math.sqrt(len(tally)))
     for code, category in enumerate(column.levels) if column.type == "category" else [(1, None)]:
         if not shown:
             figures = math.nan, math.nan, math.nan

@@ -17,16 +17,15 @@ def rate(tally: Floats, level: int, noise: float) -> tuple[float, float, float]:
     This is Wilson's interval with the noise added: every p for which `count - p * people` is within _Z
     standard deviations of 0. Its variance is people p (1 - p) + noise² ((1 - p)² + (levels - 1) p²).
     """
-    people, count = float(tally.sum()), float(tally[level])
+    people = float(tally.sum())
+    count = min(max(float(tally[level]), 0), people)  # noise can push it past either end
     square = people**2 + _Z**2 * (people - noise**2 * len(tally))
     linear = people * count + _Z**2 * (people / 2 - noise**2)
     half = math.sqrt(max(linear**2 - square * (count**2 - (_Z * noise) ** 2), 0))
-    # Noise can push a count far below 0. The interval is then that of a count of 0, which is not empty.
-    if not 0 <= count <= people:
-        edge = np.full(len(tally), (people if count < 0 else 0) / (len(tally) - 1))
-        edge[level] = 0 if count < 0 else people
-        return rate(edge, level, noise)
-    return count / people, max((linear - half) / square, 0), min((linear + half) / square, 1)
+    low, share, high = np.sort(
+        np.clip([(linear - half) / square, count / people, (linear + half) / square], 0, 1)
+    )
+    return float(share), float(low), float(high)
 
 
 def mean(tally: Floats, amount: Amount, noise: float) -> tuple[float, float, float]:

@@ -1,11 +1,12 @@
 """Neighbour means: PPCP's equation 7 over the released groups around a patient.
 
+The nearest group counts in full, and others less with distance, so a mean does not jump at a group's edge.
 Everything here uses released numbers and the shared model alone, so it costs no privacy.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,44 +21,89 @@ from platform_node.maths.model import Model
 
 SWAMPED = 0.5  # in standard deviations: a mean with more noise than this is not shown
 _LARGEST = 1e12  # no honest entry comes near this, and sums of such entries cannot overflow
-_WIDENINGS = (1, 2, 5, 15)
-_SOFTNESS = 1.25
+_SOFTNESS = 1.25  # the variance of the weights' bell, over that of a group's people along one dimension
+_WIDENINGS = (1, 2, 5, 15)  # of that variance, for a feature that too few neighbours have
+_FAINTEST = -30  # the logarithm of a weight; smaller ones would only slow the arithmetic
 
 
 @dataclass(frozen=True)
 class Area:
     """One area's groups, added up over the sites."""
 
-    centres: Floats  # dimensions by groups
-    lengths: Floats  # half the squared length of each centre
-    softness: float
+    slopes: Floats  # dimensions by groups
+    heights: Floats
+    noise: float  # in one total, in units
     people: Floats  # groups by tallied features: those with a value
     totals: Floats  # groups by tallied features, in units from the population's mean
 
+    @classmethod
+    def read(cls, plan: Plan, area: int, parts: Floats) -> "Area":
+        """`parts` is sites by entries."""
+        noise, centres = plan.group_noise * math.sqrt(answering(parts)), plan.group_centres(area)
+        people, offsets = plan.totals.read(plan.split(parts.sum(axis=0, dtype=np.float64))[0], noise)
+        expected = plan.expected(centres, plan.totals) - plan.model.means[plan.totals.tallied]
+        totals = people * expected / plan.totals.units + offsets
+        variance = _SOFTNESS * plan.group_spread(area) / centres.shape[1]
+        slopes, heights = centres.T / variance, (centres**2).sum(axis=1) / (2 * variance)
+        return cls(
+            np.ascontiguousarray(slopes, np.float32), heights.astype(np.float32), noise * plan.totals.length,
+            people.astype(np.float32), totals.astype(np.float32),
+        )  # fmt: skip
+
     def closeness(self, positions: Floats) -> Floats:
         """Patients by groups: the logarithm of each group's weight, which is 0 for the nearest."""
-        closeness: Floats = positions @ self.centres
-        closeness -= self.lengths
+        closeness: Floats = positions.astype(np.float32, copy=False) @ self.slopes
+        closeness -= self.heights
         closeness -= closeness.max(axis=1, keepdims=True)
-        closeness /= self.softness
         return closeness
 
+    def means(self, positions: Floats, places: Integers, min_group: int) -> tuple[Floats, Floats]:
+        """For these tallied features: the means in units, or NaN, and the people that they are over."""
+        closeness, people, totals = self.closeness(positions), self.people[:, places], self.totals[:, places]
 
-@dataclass(frozen=True)
+        def within(closeness: Floats, widening: int) -> tuple[Floats, Floats]:
+            weights = np.exp(np.maximum(closeness / widening, _FAINTEST))
+            counts = weights @ people
+            fewest = min_group if widening == _WIDENINGS[-1] else max(min_group, limits.NEIGHBOURS / 2)
+            noise = self.noise * np.sqrt(np.vecdot(weights, weights))[:, None]
+            counts[counts < np.maximum(noise / SWAMPED, fewest)] = np.nan
+            return weights @ totals / counts, counts
+
+        means, counts = within(closeness, _WIDENINGS[0])
+        for widening in _WIDENINGS[1:]:
+            lacking = np.isnan(counts)
+            if not lacking.any():
+                break
+            rows = np.flatnonzero(lacking.any(axis=1))
+            wider = within(closeness[rows], widening)
+            means[rows] = np.where(lacking[rows], wider[0], means[rows])
+            counts[rows] = np.where(lacking[rows], wider[1], counts[rows])
+        return means, np.rint(np.fmax(counts, 0))
+
+
 class RegionGroups:
     """What the sites that answered have released for a run of regions."""
 
-    plan: Plan
-    sites: list[str]
-    parts: dict[int, Floats]  # by area: sites by entries
-    _areas: dict[int, Area] = field(default_factory=dict)
+    def __init__(self, plan: Plan, sites: list[str], parts: dict[int, Floats]) -> None:
+        """`parts` has, for each area, sites by entries."""
+        self.plan, self.sites, self.parts = plan, sites, parts
+        self._areas: dict[int, Area] = {}
+        self._everything = np.arange(plan.features.width)
+        self._places = np.full(plan.features.width, -1)
+        self._places[plan.totals.tallied] = np.arange(len(plan.totals.tallied))
+        self._scales = np.array(
+            [plan.totals.units[self._places], plan.model.means, plan.features.low, plan.features.high]
+        )
 
     @classmethod
     def read(
         cls, study: Study, model: Model, tree: Tree, sites: int, first_region: int,
         parts: Mapping[str, Sequence[bytes]],
     ) -> "RegionGroups":  # fmt: skip
-        """`parts` has each site's bytes for the same consecutive smallest regions."""
+        """`parts` has each site's bytes for the same consecutive smallest regions.
+
+        A part of all zeros stands for a site that has nobody in the area.
+        """
         plan = Plan(study, model, tree, sites)
         if len({len(own) for own in parts.values()}) > 1:
             raise RefusedError("The sites sent groups for different numbers of regions.")
@@ -73,84 +119,44 @@ class RegionGroups:
         Both are patients by features, or by `features` if those are given. Where noise would swamp a mean,
         or it is over too few people, it is NaN and has 0 people.
         """
-        plan = self.plan
-        features = np.arange(plan.features.width) if features is None else np.asarray(features)
-        places = np.minimum(np.searchsorted(plan.totals.tallied, features), len(plan.totals.tallied) - 1)
-        tallied = plan.totals.tallied[places] == features
-        means = np.full((len(positions), len(features)), np.nan)
-        people = np.zeros(means.shape)
-        areas = self.areas_of(positions)
-        for area in self.parts.keys() & set(areas.tolist()):
-            rows = np.flatnonzero(areas == area)
-            for block in blocks(len(rows), 2 * max(plan.groups, len(features))):
-                found, counts = self._means(self.area(area), positions[rows[block]], places)
-                means[rows[block]] = np.where(tallied, found, np.nan)
-                people[rows[block]] = counts * tallied
-        means *= plan.totals.units[places]
-        means += plan.model.means[features]
-        return means.clip(plan.features.low[features], plan.features.high[features], out=means), people
+        features = self._everything if features is None else features
+        places = self._places[features]
+        tallied = places >= 0
+        means, people = np.zeros((2, len(positions), int(tallied.sum())), np.float32)
+        means[:] = np.nan
+        for area, rows in self._by_area(positions):
+            for block in blocks(len(rows), 4 * max(self.plan.groups, means.shape[1])):
+                own = rows[block]
+                means[own], people[own] = area.means(positions[own], places[tallied], self.plan.min_group)
+        if not tallied.all():
+            columns = np.where(tallied, np.cumsum(tallied), 0)
+            means = np.pad(means, ((0, 0), (1, 0)), constant_values=np.nan)[:, columns]
+            people = np.pad(people, ((0, 0), (1, 0)))[:, columns]
+        units, centres, low, high = self._scales[:, features]
+        scaled = means * units
+        scaled += centres
+        return np.minimum(np.maximum(scaled, low, out=scaled), high, out=scaled), people
 
     def areas_of(self, positions: Floats) -> Integers:
         if self.plan.areas == 1:
             return np.zeros(len(positions), np.int64)
         return self.plan.tree.buckets(positions) // self.plan.area_size
 
-    @property
-    def noise(self) -> float:
-        """In a group's total over all the sites, in units."""
-        return self.plan.group_noise * self.plan.totals.length * math.sqrt(len(self.sites))
-
     def area(self, area: int) -> Area:
         if area not in self._areas:
-            plan = self.plan
-            sums = plan.totals.read(plan.split(self.parts[area].sum(axis=0, dtype=np.float64))[0])
-            centres = plan.group_centres(area)
-            expected = plan.expected(centres, plan.totals) - plan.model.means[plan.totals.tallied]
-            people = np.maximum(sums.people, 0)
-            totals = people * expected / plan.totals.units + _denoised(sums.offsets, people, self.noise)
-            spread = float(plan.tree.spreads[area * plan.area_size :][: plan.area_size].mean())
-            self._areas[area] = Area(
-                centres.T.astype(np.float32), (centres**2).sum(axis=1).astype(np.float32) / 2,
-                _SOFTNESS * spread / centres.shape[1], people.astype(np.float32), totals.astype(np.float32),
-            )  # fmt: skip
+            self._areas[area] = Area.read(self.plan, area, self.parts[area])
         return self._areas[area]
 
-    def _means(self, area: Area, positions: Floats, places: Integers) -> tuple[Floats, Floats]:
-        closeness = area.closeness(positions.astype(np.float32, copy=False))
-        means = np.full((len(positions), len(places)), np.nan, np.float32)
-        people = np.zeros_like(means)
-        rows = np.arange(len(positions))
-        for widening in _WIDENINGS:
-            weights = np.exp(np.maximum(closeness[rows] / widening, -30))
-            counts = weights @ area.people[:, places]
-            noise = self.noise * np.sqrt(np.einsum("ij,ij->i", weights, weights))[:, None]
-            fewest = limits.NEIGHBOURS / 2 if widening < _WIDENINGS[-1] else 0
-            shown = counts >= np.maximum(noise / SWAMPED, max(self.plan.min_group, fewest))
-            shown &= people[rows] == 0
-            found = weights @ area.totals[:, places] / np.maximum(counts, 1)
-            means[rows] = np.where(shown, found, means[rows])
-            people[rows] += shown * counts
-            rows = rows[(people[rows] == 0).any(axis=1)]
-            if not len(rows):
-                break
-        return means, np.rint(people)
+    def _by_area(self, positions: Floats) -> list[tuple[Area, Integers]]:
+        """The areas that were read, with the rows of the patients in each."""
+        areas = self.areas_of(positions)
+        present = self.parts.keys() & set(areas.tolist())
+        return [(self.area(area), np.flatnonzero(areas == area)) for area in present]
 
 
-def _denoised(offsets: Floats, people: Floats, noise: float) -> Floats:
-    """The likeliest true totals, given the noisy ones. With no noise, they are the same.
-
-    A group's mean offset from the model is taken to be the area's, plus one of its own. How large those are
-    is read from how much more the groups differ than noise would make them.
-    """
-    if not noise:
-        return offsets
-    common = people * offsets.sum(axis=0) / np.maximum(people.sum(axis=0), noise * math.sqrt(len(people)))
-    excess = ((offsets - common) ** 2).sum(axis=0) - (len(people) - 1) * noise**2
-    # Some of what may be hidden in the noise is allowed for, and so is the sampling of the group's people.
-    excess = np.maximum(excess, 0.5 * math.sqrt(2 * len(people)) * noise**2)
-    signal = people**2 * excess / np.maximum((people**2).sum(axis=0), 1)
-    denoised: Floats = common + (offsets - common) * signal / (signal + noise**2)
-    return denoised
+def answering(parts: Floats) -> int:
+    """How many of these sites' parts carry noise: one of all zeros is from a site that was not asked."""
+    return int(parts.any(axis=1).sum())
 
 
 def check_part(study: Study, model: Model, tree: Tree, sites: int, region: int, part: bytes) -> None:

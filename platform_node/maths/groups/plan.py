@@ -19,13 +19,14 @@ from kinhash_protocol.study import Study
 from platform_node.maths.accounting import cost_of
 from platform_node.maths.budget import shares_of
 from platform_node.maths.cells import Floats, Integers
-from platform_node.maths.columns.model import ColumnModel
 from platform_node.maths.features import Features
 from platform_node.maths.groups.bands import Bands
 from platform_node.maths.groups.tallies import Tallies
 from platform_node.maths.groups.totals import Totals, length_of, units_of
+from platform_node.maths.hashing.population import draw_people
 from platform_node.maths.hashing.tree import Tree
 from platform_node.maths.model import Model
+from platform_node.maths.randomness import Stream
 
 ENTRY = np.dtype("<f4")
 _AREA_PEOPLE = 4_000
@@ -37,6 +38,8 @@ _BAND_PEOPLE = 200
 _BAND_NOISE = 0.025  # the most that is planned for in a band's rate
 _PROFILE = 0.25  # of the outcomes' share: what a band's count and its baseline columns take
 _ITEMS = 2_000
+_DRAWS = 1_024  # made-up people to an area, to whom its bands are fitted
+_FEWEST_DRAWS = 16
 
 
 class Plan:
@@ -64,8 +67,9 @@ class Plan:
             baseline = np.flatnonzero([column.role == "baseline" for column in self.features.columns])
             self.profile = Totals(self.features, model, baseline, clipped)
             self.band_width = self.profile.width + self.tallies.width
-            noise = max(map(self.tallies.overall_noise, self.tallies.tables)) * self.tally_noise
-            self.band_people = max(_BAND_PEOPLE, noise * math.sqrt(sites) / _BAND_NOISE, self.min_group)
+            nobody, noise = np.zeros((1, self.tallies.width)), self.tally_noise * math.sqrt(sites)
+            noise = max(self.tallies.overall(column, nobody, noise)[1] for column in self.tallies.tables)
+            self.band_people = max(_BAND_PEOPLE, noise / _BAND_NOISE, self.min_group)
             self.bands = 1 << _halvings(min(people / self.band_people, room / 2 / self.band_width))
 
         noise = self.group_noise * math.sqrt(sites)
@@ -90,41 +94,40 @@ class Plan:
         return groups.reshape(*parts.shape[:-1], self.groups, -1), profiles, tallies
 
     def group_centres(self, area: int) -> Floats:
-        centres: Floats = self._centres(area).reshape(self.groups, self.group_size, -1).mean(axis=1)
+        buckets = self.tree.centres[area * self.area_size :][: self.area_size]
+        centres: Floats = buckets.reshape(self.groups, self.group_size, -1).mean(axis=1, dtype=np.float64)
         return centres
+
+    def group_spread(self, area: int) -> float:
+        """The mean squared distance of an area's people from their own group's centre, by the model."""
+        buckets = slice(area * self.area_size, (area + 1) * self.area_size)
+        centres = self.tree.centres[buckets].reshape(self.groups, self.group_size, -1)
+        return float(self.tree.spreads[buckets].mean() + centres.var(axis=1).sum(axis=1).mean())
 
     def expected(self, places: Floats, totals: Totals) -> Floats:
         """What the shared model expects of the tallied features at these places."""
-        expected = np.clip(self.model.features_at(places), self.features.low, self.features.high)
-        return expected[:, totals.tallied].astype(np.float64)
-
-    def valid(self, means: Floats) -> Floats:
-        """Rows of means brought within range, with each category's shares adding up to 1."""
         features = self.features
-        means = np.clip(means, features.low, features.high)
-        if (levels := np.diff(features.starts)[features.column_of] > 1).any():
-            means[:, levels] += 1e-9
-            means[:, levels] /= np.add.reduceat(means, features.starts[:-1], axis=1)[
-                :, features.column_of[levels]
-            ]
-        return means
+        expected = np.clip(self.model.features_at(places), features.low, features.high, dtype=np.float64)
+        levels = np.flatnonzero(np.diff(features.starts)[features.column_of] > 1)
+        expected[:, levels] += 1e-9
+        expected[:, levels] /= np.add.reduceat(expected, features.starts[:-1], axis=1)[
+            :, features.column_of[levels]
+        ]
+        return expected[:, totals.tallied]
 
     def bands_of(self, area: int) -> Bands:
-        centres = self._centres(area)
-        covariance = self._within_areas + _covariance(centres)
-        return Bands.cut(centres.mean(axis=0), covariance, self._slopes, self.bands.bit_length() - 1)
-
-    def _centres(self, area: int) -> Floats:
-        return self.tree.centres[area * self.area_size :][: self.area_size].astype(np.float64)
+        people, areas = self._made_up
+        own = people[areas == area]
+        if len(own) < _FEWEST_DRAWS:  # the tree's planes can leave an area all but empty
+            own = people
+        return Bands.cut(own, self._slopes, self.bands.bit_length() - 1)
 
     @cached_property
-    def _within_areas(self) -> Floats:
-        """The covariance of positions about their own bucket's centre."""
-        assert isinstance(self.model, ColumnModel), "only columns have roles"
-        between = _covariance(self.tree.centres.astype(np.float64))
-        variances, axes = np.linalg.eigh(self.model.embedding.covariance - between)
-        covariance: Floats = (axes * np.maximum(variances, 0)) @ axes.T
-        return covariance
+    def _made_up(self) -> tuple[Floats, Integers]:
+        """Positions drawn from the model, the same at every member, and their areas."""
+        count = min(max(_DRAWS * self.areas, 8 * _DRAWS), 128 * _DRAWS)
+        people = draw_people(self.model, Stream(bytes(32), "groups/bands"), count) * self.tree.step
+        return people, self.tree.buckets(people) // self.area_size
 
     @cached_property
     def _slopes(self) -> Floats:
@@ -142,12 +145,6 @@ def _popular_items(model: Model, people: float, noise: float) -> Integers:
     lengths = np.array([length_of(1.5 * values) for values in np.cumsum(coverage[order], dtype=np.float64)])
     clear = coverage[order] * people / 4 * _GROUP_NOISE >= noise * lengths
     return np.sort(order[: max(int(clear.sum()), 1)])
-
-
-def _covariance(points: Floats) -> Floats:
-    centred = points - points.mean(axis=0)
-    covariance: Floats = centred.T @ centred / len(points)
-    return covariance
 
 
 def _halvings(parts: float) -> int:

@@ -55,6 +55,12 @@ def region_bytes(released: Arrays, region: int) -> bytes:
     return part
 
 
+def regions_sharing(released: Arrays, region: int) -> range:
+    """The smallest regions that have the same part as this one: those of its area."""
+    count = int(released["regions_per_part"][0])
+    return range(region - region % count, region - region % count + count)
+
+
 def exact_sums(
     plan: Plan, cells: Cells, positions: Floats, buckets: Integers, matchable: NDArray[np.bool_]
 ) -> tuple[Floats, Floats, Floats]:

@@ -111,8 +111,8 @@ class Table:
     span: slice
 
     def read(self, entries: Floats) -> Floats:
-        """Arms by the outcome's entries, in people."""
-        return entries[self.span].reshape(-1, self.outcome.width) / self.weight
+        """Bands by arms by the outcome's entries, in people."""
+        return entries[:, self.span].reshape(len(entries), -1, self.outcome.width) / self.weight
 
 
 class Tallies:
@@ -129,7 +129,7 @@ class Tallies:
         self.width = 0
         for outcome in outcomes:
             splits = [None] if isinstance(outcome, Time) or not fitting else list(treatments[:fitting])
-            weight = 1 / math.sqrt(len(outcomes) * len(splits))
+            weight = math.sqrt(_share(outcome) / sum(map(_share, outcomes)) / len(splits))
             for split in splits:
                 start = self.width
                 self.width += outcome.width * (len(split.levels) + 1 if split else 1)
@@ -147,18 +147,26 @@ class Tallies:
                 terms[rows, places] = table.weight * own
         return terms
 
-    def overall(self, column: int, entries: Floats) -> Floats:
-        """An outcome's entries over all arms. Each of its tables gives them, so they are averaged."""
-        tables = [table.read(entries) for table in self.tables[column]]
-        sums: Floats = np.average(
-            [table.sum(axis=0) for table in tables], axis=0, weights=[1 / len(table) for table in tables]
-        )
-        return sums
+    def overall(self, column: int, entries: Floats, noise: float) -> tuple[Floats, float]:
+        """Bands by an outcome's entries over all arms, and the noise in each, given that in `entries`.
 
-    def overall_noise(self, column: int) -> float:
-        """The noise in each entry of `overall`, were that in a released entry 1."""
-        arms = [len(table.treatment.levels) + 1 if table.treatment else 1 for table in self.tables[column]]
-        return 1 / (self.tables[column][0].weight * math.sqrt(sum(1 / count for count in arms)))
+        Each of the outcome's tables gives these sums, so they are averaged. The arm for records without a
+        treatment is mostly empty. Where the whole area's total cannot tell it from empty, it would only add
+        noise, and is left out.
+        """
+        sums, precisions = [], []
+        for table in self.tables[column]:
+            arms = table.read(entries)
+            if table.treatment and arms[:, -1].sum() < 2 * noise / table.weight * math.sqrt(arms[:, -1].size):
+                arms = arms[:, :-1]
+            sums.append(arms.sum(axis=1))
+            precisions.append(table.weight**2 / arms.shape[1])
+        return np.average(sums, axis=0, weights=precisions), noise / math.sqrt(sum(precisions))
+
+
+def _share(outcome: Outcome) -> float:
+    """A survival curve is not split by treatment, so it needs less."""
+    return 0.6 if isinstance(outcome, Time) else 1.0
 
 
 def _outcome(features: Features, model: Model, at: int, clipped: bool) -> Outcome:

@@ -5,7 +5,6 @@ That keeps it small, so clipping seldom touches it. The asker adds the expected 
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,16 +15,8 @@ from platform_node.maths.model import Model
 _MARK = 0.7  # what a gap, or an item that is present, adds to its count
 _LEAST_UNIT = 0.25  # of a probability, or a rare level alone would use up a record's room
 _COUNT_ROOM = 0.2  # the count's squared weight, beside the room for values
+_REAL = 3.5  # standard deviations of noise that a count must pass to be believed
 _UNCLIPPED = 1e4  # times the usual length: where the noise is off, only nonsense is cut
-
-
-@dataclass(frozen=True)
-class Sums:
-    """Totals as read. Each array has the groups' own axes first."""
-
-    sizes: Floats  # people
-    people: Floats  # for each tallied feature, the people with a value
-    offsets: Floats  # for each tallied feature, the sum of their distances from the expected value, in units
 
 
 def squared_room(values: float) -> float:
@@ -44,9 +35,11 @@ class Totals:
         self.features, self.columns = features, columns
         self.tallied = np.flatnonzero(np.isin(features.column_of, columns))
         self._marks = np.searchsorted(columns, features.column_of[self.tallied])
+        self._firsts = np.searchsorted(self._marks, np.arange(len(columns)))
         self.units = units_of(features, model)[self.tallied]
+        self._coverage = model.coverage[self.tallied]
         self.width = 1 + len(columns) + len(self.tallied)
-        values = (1 + _MARK**2) * model.coverage[columns].sum() if features.study.items else len(columns)
+        values = (1 + _MARK**2) * self._coverage.sum() if features.study.items else len(columns)
         self.length = length_of(values)
         self._count_weight = math.sqrt(_COUNT_ROOM * squared_room(values))
         self._room = math.sqrt(squared_room(values)) * (1 if clipped else _UNCLIPPED)
@@ -69,7 +62,7 @@ class Totals:
             np.multiply(~gaps, (_MARK / self.length) * weights[:, None], out=marks)
         else:
             # Gaps are counted in full. They take less room than values do, so some is always left.
-            gaps = gaps[:, np.searchsorted(self._marks, np.arange(len(self.columns)))]
+            gaps = gaps[:, self._firsts]
             room = np.sqrt(self._room**2 - _MARK**2 * gaps.sum(axis=1))
             weights = room / np.maximum(np.sqrt(squares), room)
             np.multiply(gaps, _MARK / self.length, out=marks)
@@ -77,12 +70,29 @@ class Totals:
         return terms
 
     def sizes(self, entries: Floats) -> Floats:
-        return entries[..., 0] * (self.length / self._count_weight)
+        return np.rint(entries[..., 0] * (self.length / self._count_weight))
 
-    def read(self, entries: Floats) -> Sums:
-        sizes, marks = self.sizes(entries), entries[..., 1 + self._marks] * (self.length / _MARK)
-        people = marks if self.features.study.items else sizes[..., None] - marks
-        return Sums(sizes, people, entries[..., 1 + len(self.columns) :] * self.length)
+    def read(self, entries: Floats, noise: float) -> tuple[Floats, Floats]:
+        """From all of an area's groups by entries, each with this noise: two arrays of groups by features.
+
+        The first has the people with a value, and the second the sum of their distances from the expected
+        value, in units. A feature has no people at all if noise alone could explain the area's.
+        """
+        sizes, marks = self.sizes(entries)[:, None], entries[:, 1 + self._marks] * (self.length / _MARK)
+        people = np.rint(marks if self.features.study.items else sizes - marks)
+        doubt = math.hypot(noise * self.length / _MARK, self.size_noise(noise))
+        found, everyone = people.sum(axis=0) / math.sqrt(len(people)), sizes.sum() / math.sqrt(len(people))
+        # Less is asked of a count where the area has people and the model says that many have the value.
+        likely = (everyone > _REAL * self.size_noise(noise)) & (everyone * self._coverage > doubt)
+        real = found > np.where(likely, 1, _REAL) * doubt
+        people = real * np.maximum(_denoised(people, np.maximum(sizes, 0), doubt), 0)
+
+        offsets = real * entries[:, 1 + len(self.columns) :] * self.length
+        offsets = _denoised(offsets, people, noise * self.length)
+        # A category's offsets add up to 0, so whatever they add up to is noise.
+        widths = np.bincount(self._marks)
+        surplus = np.add.reduceat(offsets, self._firsts, axis=1) * (widths > 1) / widths
+        return people, offsets - surplus[:, self._marks]
 
     def size_noise(self, noise: float) -> float:
         """The noise in a size, given that in an entry."""
@@ -121,3 +131,20 @@ def applying(features: Features, cells: Floats) -> Floats:
     if not any(column.applies_if for column in features.columns):
         return np.asarray(cells, np.float64)
     return np.where(features.applicable(cells), cells, np.nan)
+
+
+def _denoised(totals: Floats, people: Floats, noise: float) -> Floats:
+    """The likeliest true totals of groups, given the noisy ones (empirical Bayes). With no noise, the same.
+
+    A group's mean is taken to be the area's plus a difference of its own. How large those differences may
+    be is read from how much more the groups differ than noise alone would make them.
+    """
+    if not noise:
+        return totals
+    common = people * totals.sum(axis=0) / np.maximum(people.sum(axis=0), noise * math.sqrt(len(people)))
+    excess = ((totals - common) ** 2).sum(axis=0) - (len(people) - 1) * noise**2
+    # An excess of half its own standard error could well be hidden in the noise.
+    excess = np.maximum(excess, math.sqrt(len(people) / 2) * noise**2)
+    signal = people**2 * excess / np.maximum((people**2).sum(axis=0), 1)
+    denoised: Floats = common + (totals - common) * signal / (signal + noise**2)
+    return denoised
