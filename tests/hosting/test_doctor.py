@@ -51,7 +51,7 @@ def test_a_running_node_keeps_its_stream_and_a_revoked_one_fails_at_login(networ
     assert network.hub.presence.streams["north"] is stream
 
     network.operator.call("revoke", site="north", by="tester")
-    eventually(lambda: "revoked" in str(network.nodes["north"].site.link.problem))
+    eventually(lambda: "revoked" in str(network.nodes["north"].context.link.problem))
     assert "revoked" in fails_at("login", network)
     network.stop("north")
     assert "revoked" in fails_at("login", network)

@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from coordinator.network import service, tls
+from coordinator.network import tls
 from kinhash.hosting import coordinator, node
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, SetupError, UnavailableError
@@ -141,25 +141,15 @@ def test_files_that_cannot_be_served_are_refused_with_the_cause(tmp_path):
             tls.ServerCertificate({"trusted_ca": "", "ca_certificate": "own"}, files)
 
 
-def speaks(monkeypatch, module, *versions):
-    own = type("limits", (), vars(limits) | {"PROTOCOL_VERSIONS": versions})
-    monkeypatch.setattr(module, "limits", own)
-
-
-@pytest.mark.parametrize(("node_has", "hub_has", "agreed"), [((1, 2), (1,), 1), ((1, 2), (1, 2, 3), 2)])
-def test_the_highest_shared_protocol_version_is_used(network, monkeypatch, node_has, hub_has, agreed):
-    speaks(monkeypatch, link, *node_has)
-    speaks(monkeypatch, service, *hub_has)
-    network.enrol("north")
-    assert online(network, "north").protocol_version == agreed
-
-
-def test_a_refusal_names_the_versions_that_would_work(network, monkeypatch):
-    speaks(monkeypatch, service, 7, 8)
+@pytest.mark.parametrize(
+    ("step", "remedy"), [(-1, "Upgrade Kinhash on this node"), (1, "Ask its operator to upgrade it")]
+)
+def test_a_node_of_another_protocol_version_is_told_who_must_upgrade(network, monkeypatch, step, remedy):
+    own = type("limits", (), vars(limits) | {"PROTOCOL_VERSION": limits.PROTOCOL_VERSION + step})
+    monkeypatch.setattr(link, "limits", own)
     network.enrol("north")
     status = network.stewards["north"].call("status")
-    assert not status["connected"]
-    assert "the coordinator speaks [7, 8]. Install a Kinhash that speaks" in status["problems"][0]
+    assert not status["connected"] and remedy in status["problems"][0]
 
 
 def test_a_join_waits_for_a_coordinator_that_is_starting(tmp_path, monkeypatch, caplog):

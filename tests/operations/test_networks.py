@@ -54,14 +54,14 @@ def test_a_federation_works_through_tinyproxy_with_a_password(network, tmp_path,
             done = command("node", *arguments, "--home", home)
             assert done.exit_code == 0, done.output
             shown += done.output
-        shown += caplog.text + str(network.audit("north")) + repr(network.nodes["north"].site.link.route)
+        shown += caplog.text + str(network.audit("north")) + repr(network.nodes["north"].context.link.route)
     assert PASSWORD not in shown
     assert base64.b64encode(f"other:{PASSWORD}".encode()).decode() not in shown
     # Neither node finds a way round once the proxy has gone.
     eventually(lambda: not network.hub.presence.streams)
     for site in ("north", "south"):
         eventually(
-            lambda site=site: f"through the proxy at {proxy}" in str(network.nodes[site].site.link.problem)
+            lambda site=site: f"through the proxy at {proxy}" in str(network.nodes[site].context.link.problem)
         )
 
 

@@ -132,7 +132,8 @@ def test_over_an_existing_home_nothing_later_is_forgotten(network, file):
         matches = network.site("north").similar("north-0001", k=50)
     reference = matches[matches["site"] == "south"].iloc[0]["reference"]
     patient = network.site("south").resolve(reference)
-    exports.refresh(steward, "fitness", "tester", make_people("south", 20), allow_shorter=True)
+    staying = make_people("south").sort_values("id", key=lambda ids: ids != patient).head(20)
+    exports.refresh(steward, "fitness", "tester", staying, allow_shorter=True)
     steward.call("withdraw", study="withdrawn", by="tester")
     network.build(later)
     (home.path / "policy.toml").write_text("min_group = 5")
@@ -233,7 +234,7 @@ def test_a_home_that_has_gone_its_own_way_keeps_its_log(network, file, tmp_path)
     network.enrol("south")
     home = network.home("south")
     back_up(home, older := tmp_path / "older")
-    network.stewards["south"].call("note_failed_refresh", study="only in the newer backup")
+    network.stewards["south"].call("note_scheduled_refresh", study="only in the newer backup", failed=True)
     back_up(home, file)
     bring_back(network, older, lose_home=True)
     with pytest.raises(RefusedError, match="each hold events"):
