@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kinhash.api.files import last_change
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.errors import DataError
 from kinhash_protocol.study import Study
 from kinhash_server.interface.client import Caller
+from kinhash_server.storage.files import last_change
 from platform_node.records.reading import check_records
 from platform_node.records.report import Report
 from platform_node.records.sources.opening import find_mapping

@@ -21,8 +21,3 @@ def load(kind: type[_Settings], path: Path) -> _Settings:
             return kind.from_toml(file.read(limits.STUDY_FILE_BYTES + 1), str(path))
     except OSError as error:
         raise StudyError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def last_change(path: Path) -> float:
-    """When a file, or any file in a folder, was last written."""
-    return max(file.stat().st_mtime for file in ([path, *path.iterdir()] if path.is_dir() else [path]))

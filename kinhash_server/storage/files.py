@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, so that a crash or a power cut leaves the old one or the new."""
+"""Writes a file whole, so that a crash leaves the old one or the new, and tells when one last changed."""
 
 import os
 import tempfile
@@ -35,3 +35,8 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def last_change(path: Path) -> float:
+    """When a file, or any file in a folder, was last written."""
+    return max(file.stat().st_mtime for file in ([path, *path.iterdir()] if path.is_dir() else [path]))

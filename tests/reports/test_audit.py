@@ -20,6 +20,7 @@ def north(served):
     """The home of a site that has asked, answered, and resolved a reference."""
     served.site("north").similar("north-0001")
     served.site("north").predict("north-0001", "age", method="model")
+    served.site("south").predict("south-0001", "age", method="neighbours")
     matches = served.site("south").similar("south-0001", k=50)
     reference = matches[matches["site"] == "north"]["reference"].iloc[0]
     home = served.home("north").path
@@ -46,9 +47,12 @@ def test_everything_that_the_site_did_is_there_with_who_and_when_and_no_patient(
     done = {(entry["action"], entry["actor"]) for entry in entries}
     assert {("approve", "A. Steward"), ("sum", "node"), ("upload", "node"), ("answer", "south")} <= done
     assert ("resolve", FORMULA) in done and {"ask", "predict"} <= dict(done).keys()
-    sums = [entry["detail"] for entry in entries if entry["action"] == "sum"]
-    logged = sum(float(text.split()[-4].rstrip("%")) for text in sums)
-    assert 0 < logged == pytest.approx(100 * served.spent, abs=0.5)
+    sums, releases = (
+        sum(float(entry["detail"].split()[-4].rstrip("%")) for entry in entries if entry["action"] == action)
+        for action in ("sum", "release")
+    )
+    # The sums draw on what the counts and groups leave of the budget.
+    assert releases > 0 and 0 < sums == pytest.approx((100 - releases) * served.spent, abs=0.5)
     times = [entry["at"] for entry in entries]
     assert times == sorted(times) and times[0] > "2025" and times[-1] <= timestamp()
     assert "north-0" not in json.dumps(entries)

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kinhash.api.files import last_change
 from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
 from kinhash_protocol.audit_chain import timestamp
 from kinhash_protocol.errors import KinhashError
+from kinhash_server.storage.files import last_change
 
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 60.0  # so that a study that was approved meanwhile is noticed

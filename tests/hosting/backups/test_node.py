@@ -234,7 +234,8 @@ def test_a_home_that_has_gone_its_own_way_keeps_its_log(network, file, tmp_path)
     network.enrol("south")
     home = network.home("south")
     back_up(home, older := tmp_path / "older")
-    network.stewards["south"].call("note_scheduled_refresh", study="only in the newer backup", failed=True)
+    study = QUICK.changed(sites=["south"])
+    network.approve("south", study, network.offer(study))  # only in the newer backup
     back_up(home, file)
     bring_back(network, older, lose_home=True)
     with pytest.raises(RefusedError, match="each hold events"):
