@@ -192,24 +192,25 @@ def distinct(values: Values) -> tuple[Values, Integers]:
 def _small_codes(values: Values) -> tuple[Values, Integers] | None:
     """Most levels are whole numbers from 0 to 254, which need no hashing."""
     try:
-        small = whole(values).cast(pa.uint8())
+        small = whole(values).cast(pa.int16())
     except pa.ArrowInvalid:
         return None
     if not len(small):
         return None
     valid, data = small.buffers()
-    codes = np.frombuffer(data, np.uint8, len(small), small.offset)
+    codes = np.frombuffer(data, np.uint16, len(small), 2 * small.offset)
     if small.null_count:
-        codes = codes | _gaps(small, valid) * np.uint8(255)
-    counts = np.bincount(codes := codes.astype(np.intp), minlength=256)
+        gaps = _gaps(small, valid)
+        codes = codes * ~gaps | gaps * np.uint16(255)  # a gap's own bytes can be anything
+    if codes.max() > 255:
+        return None
+    counts = np.bincount(wide := codes.astype(np.intp), minlength=256)
     if counts[255] != small.null_count:
         return None
     present = np.flatnonzero(counts)
     known = pa.py_buffer(np.packbits(present != 255, bitorder="little"))
-    found = pa.Array.from_buffers(
-        pa.float64(), len(present), [known, pa.py_buffer(present.astype(np.float64))]
-    )
-    return found.cast(values.type), (np.cumsum(counts > 0) - 1).take(codes, mode="clip")
+    found = pa.Array.from_buffers(pa.int16(), len(present), [known, pa.py_buffer(present.astype(np.int16))])
+    return found.cast(values.type), (np.cumsum(counts > 0) - 1).take(wide, mode="clip")
 
 
 def _gaps(array: Values, valid: Any) -> Mask:

@@ -100,16 +100,17 @@ def _width(header: Header, rows: list[list[str]]) -> int:
 
 
 def _check_lines(content: bytes, start: int, columns: int, width: int) -> int | None:
-    """The number of lines from `start`, unless their ends are of several kinds."""
+    """The number of lines from `start`, if all end in the same way and none is very long."""
     letters, step = np.frombuffer(content, np.uint8)[start:], 1 << 18
     parts = [letters[at : at + step] for at in range(0, len(letters), step)]
-    counts = {sum(int(np.count_nonzero(part == end)) for part in parts) for end in b"\r\n" if end in content}
-    lines = max(counts, default=0) + (not content.endswith((b"\r", b"\n")))
+    counts = [[np.count_nonzero(part == end) for part in parts] for end in b"\r\n" if end in content]
+    totals = {int(sum(own)) for own in counts}
+    lines = max(totals, default=0) + (not content.endswith((b"\r", b"\n")))
     check_size(lines, columns, width)
     # An empty line takes one byte in the file, and a cell in every column once it is parsed.
     if lines * columns > 4 * len(content) + limits.EXPANSION_FREE_BYTES:
         raise DataError("nearly all of its lines are empty. Remove them.")
-    return lines if len(counts) < 2 else None
+    return lines if len(totals) == 1 and all(counts[0][:-1]) else None
 
 
 class _Numbers(NamedTuple):
@@ -159,12 +160,17 @@ class _Body:
 
     def with_numbers(self, numbers: _Numbers, lines: int | None) -> Any:
         """If every line gives a row, no quote has swallowed a line end, and only the last can be open."""
-        if self.quoted:
+        if lines:
+            # No row is near the limit, so a wide file can have larger blocks, and fewer pieces in a column.
+            plain = replace(self, quoted=False, block=min(max(self.block, 12_000 * self.width), 1 << 23))
+            if not self.quoted:
+                return plain.parse(self.text.size, numbers)
             with suppress(pa.ArrowInvalid):
-                columns = replace(self, quoted=False).parse(self.text.size, numbers)
-                tail = self.text[max(self.text.size - limits.ROW_BYTES, 0) :].to_pybytes().rstrip(b"\r\n")
+                columns = plain.parse(self.text.size, numbers)
+                tail = self.text[max(self.text.size - self.block, 0) :].to_pybytes().rstrip(b"\r\n")
                 if len(columns) == lines and self._closes_quotes(tail[max(map(tail.rfind, b"\r\n")) + 1 :]):
                     return columns
+        if self.quoted:
             self.check_quotes()
         return self.parse(self.text.size, numbers)
 
@@ -262,7 +268,8 @@ def _with_numbers(
                 kinds[place] = pa.int16() if code.all() and key not in request.measures else pa.float64()
         # The parser is slower for each spelling of a gap that it must know.
         gaps = {"", "NA", *spelt.take(from_numpy(np.flatnonzero(gap))).to_pylist()}
-        columns = body.with_numbers(_Numbers(kinds, mark, gaps), lines)
+        broken = start.count(b"\n", 0, size) > len(first)  # some values hold line breaks
+        columns = body.with_numbers(_Numbers(kinds, mark, gaps), None if broken else lines)
         table.notation = notation if notation.decimal else None
         return columns, np.arange(len(columns)) + body.before + 1
     return None
