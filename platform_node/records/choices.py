@@ -14,11 +14,14 @@ from platform_node.records.table import SAMPLE, Field, Values, distinct, from_nu
 
 JOINT = "___"
 _SEPARATOR = re.compile(r"[,;|]")
+_SPACED_CODES = re.compile(r"\d\d?(?: \d\d?)+")  # as ODK and Kobo write them
 _CODES = re.compile(r"[1-9]\d?(?:,[1-9]\d?)*")
 
 
 def choices_in(value: object) -> list[str]:
-    return [part.strip() for part in _SEPARATOR.split(as_text(value) or "") if part.strip()]
+    text = (as_text(value) or "").strip()
+    parts = text.split() if _SPACED_CODES.fullmatch(text) else _SEPARATOR.split(text)
+    return [part.strip() for part in parts if part.strip()]
 
 
 def suffix_of(choice: str) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from platform_node.records.drafting.exports import draft_study
@@ -63,6 +64,15 @@ def test_a_rare_answer_has_its_level_whether_or_not_this_site_has_one(desk, comm
     (draft, report), (without, _) = (drafted(desk, table(x=few(rare, count, *common))) for count in (2, 0))
     assert draft.text() == without.text() and draft.study().columns["x"].choices == choices
     assert cells(draft, report, "x")[0] == len(choices) - 1
+
+
+def test_labelled_codes_keep_a_rare_answer_and_a_tick(desk):
+    frame = table(hiv=few(1, 3, 2), kind=few(1, 3, 0), cancer=few(1, 50, np.nan))
+    labels = {"hiv": {1: "Yes", 2: "No"}, "kind": {0: "Control", 1: "Kuru"}, "cancer": {1: "Yes"}}
+    pyreadstat.write_sav(frame, path := desk.folder / "export.sav", variable_value_labels=labels)
+    draft = draft_study(path, "id")
+    rows = desk.read(path, draft.study())
+    assert "Kuru" not in draft.text() and (rows["0"][1:], rows["399"][1:]) == ([1, 1, 1], [0, 0, 0])
 
 
 def test_undetectable_is_below_every_detected_value_however_common(desk, random):

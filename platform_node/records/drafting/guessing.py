@@ -34,9 +34,10 @@ _MOST_LEVELS = 30
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d|\d{1,2}[ -]?[a-z]{3}[ -]?\d{4}$")
 _NUMBER = re.compile(
     rf"(?P<currency>[{''.join(CURRENCIES)}])?"
-    r"[<>=\u2264\u2265 ]*[-+]?[\d.,' ]*\d(?:e[-+]?\d+)? ?(?P<unit>[^\d\s+-][^\s]{0,11})?"
+    r"[<>=\u2264\u2265 ]*[-+]?[\d.,' ]*\d(?:e[-+]?\d+)? ?(?P<unit>(?:[^\d\s/+-]|/\D)[^\s]{0,11})?"
 )
 _BAND = re.compile(r"\d+ ?(?:-|\u2013|to) ?\d+.*|\d+\+")
+_PAIR = re.compile(r"\d{2,3} ?/ ?\d{2,3}")
 _GROUPED = re.compile(r"\d+(\.\d{3})+")
 
 
@@ -91,7 +92,7 @@ def _from_values(field: Field, name: Name, people: Integers, rule: Rule) -> Prop
     values, places = distinct(field.values)
     if len(values) > 10 * _MOST_LEVELS and not field.coded:
         sample = Counter(map(key_of, values[:300].to_pylist()))
-        _refuse_dates(sample)
+        _refuse_compounds(sample)
         return _number(field, name, people, rule, sample)
     groups: dict[Key, list[int]] = {}
     for place, value in enumerate(values.to_pylist()):
@@ -106,18 +107,15 @@ def _from_values(field: Field, name: Name, people: Integers, rule: Rule) -> Prop
     counts.pop("", None)
     if not counts:
         raise LeftOutError("no values")
-    if counts.keys() <= field.labels.keys():
-        return _labelled(field, counts)
-    if field.unit and not field.coded and all(isinstance(key, float) for key in counts):
-        return _number(field, name, people, rule, counts)
-    # In FHIR and OMOP, a blank is a test that was not done.
-    ticks = counts.keys() <= YES | TICKS and "" not in rule.missing and not field.file
-    ticks = ticks and not is_checkbox(field.heading)
-    if ticks and field.among(UNTICKED).mean() >= 0.1:
+    if _is_tick_box(field, counts, rule):
         return Proposal({"type": "boolean", "ticked": True}).asking(
             "It holds only yes and blanks, so a blank is read as no. If it means unknown, delete `ticked`, "
             'and add missing = [""].'
         )
+    if counts.keys() <= field.labels.keys():
+        return _labelled(field, counts)
+    if field.unit and not field.coded and all(isinstance(key, float) for key in counts):
+        return _number(field, name, people, rule, counts)
     if is_yes_or_no(list(counts)):
         if counts.keys() == {0} and name.is_never_zero:
             raise LeftOutError("only zeros, so it seems never to have been measured")
@@ -128,7 +126,7 @@ def _from_values(field: Field, name: Name, people: Integers, rule: Rule) -> Prop
                     'Nearly always 0, and taken for yes or no. If it is an amount, make it a "number".'
                 )
             return proposal
-    _refuse_dates(counts)
+    _refuse_compounds(counts)
     numbers = {key: count for key, count in counts.items() if _NUMBER.fullmatch(str(key))}
     # However many results are undetectable, the others are still numbers.
     measured = sum(numbers.values()) > 0.8 * sum(counts.values()) or len(numbers) > max(5, len(counts) / 2)
@@ -138,6 +136,14 @@ def _from_values(field: Field, name: Name, people: Integers, rule: Rule) -> Prop
             return _number(field, name, people, rule, counts)
     names = {key: _level(values[groups[key][0]].as_py()) for key in sorted(counts, key=str)}
     return _levels(names, counts, COMMON)
+
+
+def _is_tick_box(field: Field, counts: dict[Key, int], rule: Rule) -> bool:
+    # In FHIR and OMOP a blank is a test that was not done, and in REDCap a form that was not opened.
+    if field.file or field.unit or is_checkbox(field.heading) or "" in rule.missing or len(field.labels) > 1:
+        return False
+    answers = {key_of(field.labels.get(key, key)) for key in counts}
+    return answers <= YES | TICKS and bool(field.among(UNTICKED).mean() >= 0.1)
 
 
 def _number(field: Field, name: Name, people: Integers, rule: Rule, counts: dict[Key, int]) -> Proposal:
@@ -167,11 +173,13 @@ def _number(field: Field, name: Name, people: Integers, rule: Rule, counts: dict
     return codes
 
 
-def _refuse_dates(counts: dict[Key, int]) -> None:
+def _refuse_compounds(counts: dict[Key, int]) -> None:
     texts = {key: count for key, count in counts.items() if isinstance(key, str)}
     dates = sum(count for key, count in texts.items() if _DATE.match(key) and not _GROUPED.fullmatch(key))
     if dates > sum(counts.values()) / 2:
         raise LeftOutError("dates or times")
+    if sum(count for key, count in texts.items() if _PAIR.fullmatch(key)) > sum(counts.values()) / 2:
+        raise LeftOutError("two numbers in each cell, as in 120/80: give each a column in the export")
 
 
 def _is_gap(spelt: object) -> bool:
@@ -199,6 +207,10 @@ def _labelled(field: Field, counts: dict[Key, int]) -> Proposal:
         raise LeftOutError("names or free text")
     # Labels that a form defines say nothing of a patient, but some are made from the values themselves.
     defined = not field.file and (sum(counts.values()) < 5 * COMMON or in_order(list(labels.values())))
+    if not defined and set(labels) in ({0, 1}, {1, 2}) and min(counts.get(key, 0) for key in labels) < COMMON:
+        common = completed([text for key, text in labels.items() if counts.get(key, 0) >= COMMON])
+        if len(common) == 1:  # the rare answer keeps its place under its code, which names nothing
+            return Proposal({"type": "category", "levels": sorted(map(_level, labels), key=str)})
     if not defined:
         labels = {key: text for key, text in labels.items() if key in counts}
     return _levels({key: printable(text) for key, text in labels.items()}, counts, 0 if defined else COMMON)

@@ -19,9 +19,7 @@ from platform_node.records.values import Rule
 
 ANY_NUMBER = Column(type="number", range=(0, 1e99))  # a range is not checked here; 0 is where <LOD goes
 _MOST_STEPS = 11  # whole numbers that still read as a scale, as 0 to 10 does
-_NO_VALUE = re.compile(
-    r"-[2-9].*|9+[89](?:\.9+)?"
-)  # 7, 88 and 97 often mean "daily", "none" or "not applicable"
+_NO_VALUE = re.compile(r"-.*|9+[89](?:\.9+)?")  # 7, 88 and 97 often mean "daily", "none" or "not applicable"
 _NO_RESULT = re.compile(
     r"#(?:name\?|div/0!|value!|ref!|num!|spill!|calc!)|err(?:or)?|invalid|pending|cancell?ed|qns|clotted"
     r"|ha?emoly[sz]ed|insufficient(?: sample)?|no sample"
@@ -149,7 +147,9 @@ def _steps(values: Floats, shared: Mask, name: Name) -> Proposal | None:
         return None
     if set(values.tolist()) <= {0, 1}:
         return Proposal({"type": "boolean"})
-    if values.tolist() == [1, 2]:  # the usual codes of two answers, so a rare one tells nothing
+    if (
+        values.tolist() == [1, 2] and shared.any()
+    ):  # the usual codes of two answers, so a rare one tells nothing
         return Proposal({"type": "category", "levels": [1, 2]})
     span = int(values[-1] - values[0]) + 1
     if not (shared[0] and shared[-1]) or len(values) > _MOST_STEPS:
@@ -163,7 +163,15 @@ def _steps(values: Floats, shared: Mask, name: Name) -> Proposal | None:
 def _range(numbers: Floats, patients: int, *, whole: bool, from_zero: bool) -> Proposal:
     """Wide and round, and set by neither an entry error nor the most extreme patients."""
     low, middle, high = np.quantile(numbers, [0.05, 0.5, 0.95], method="nearest")
-    skewed = len(numbers) >= 50 and low >= 0 and middle > low and high - middle > 5 * (middle - low)
+    # Where most results are zero or undetectable, the others show the shape.
+    others = numbers[numbers > low] if middle == low else numbers
+    least, centre, most = np.quantile(others if len(others) else numbers, [0.05, 0.5, 0.95], method="nearest")
+    skewed = (
+        len(numbers) >= 50
+        and len(others) >= 3 * COMMON
+        and low >= 0
+        and most - centre > 5 * (centre - least) > 0
+    )
     if patients < COMMON:  # anything closer than a power of ten would describe these few
         top = 10.0 ** math.ceil(math.log10(max(1.5 * abs(low), 1.5 * abs(high), 1 + whole)))
         ends = [-top if low < 0 else 0.0, top]
