@@ -105,6 +105,7 @@ def test_no_column_is_dropped_for_a_false_reason(desk, random):
         "drug_name": few("a", 0, "aspirin", "heparin"),
         "red_cells": random.integers(380, 560, COUNT) * 10_000,
         "bmi": np.where(random.random(COUNT) < 0.6, "#NAME?", random.normal(26, 4, COUNT).round(1)),
+        "type_2_glucose": random.integers(70, 200, COUNT),
         "cost": [f"${100 + count}.50" for count in counts],
         "mass": [f"{60 + count} kg" for count in counts],
     }

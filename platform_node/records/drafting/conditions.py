@@ -84,7 +84,7 @@ def _groups(name: str, column: Column, cells: Floats, seen: Mask, within: Mask) 
         count = len(column.choices)
         codes = np.where(np.isnan(cells) | ~within, count, cells).astype(np.intp)
         sizes, has = (np.bincount(codes, weights, count + 1)[:count] for weights in (None, seen))
-        expected = sizes * has.sum() / max(int(sizes[has > 0].sum()), 1)
+        expected = sizes * (float(has.sum()) / (float(sizes[has > 0].sum()) or 1.0))
         lacking = (has <= 0.05 * expected) & (expected >= 5)
         if lacking.any():
             wanted = [choice for choice, lacks in zip(column.choices, lacking, strict=True) if not lacks]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from platform_node.maths.cells import Integers
-from platform_node.records.casting import STRAY_SHARE
+from platform_node.records.casting import STRAY_SHARE, rule_for
 from platform_node.records.choices import choices_in, choices_listed, suffix_of
 from platform_node.records.drafting.counting import COMMON, patients_with
 from platform_node.records.drafting.draft import LeftOutError, Proposal, printable
@@ -37,6 +37,7 @@ _NUMBER = re.compile(
     r"[<>=\u2264\u2265 ]*[-+]?[\d.,' ]*\d(?:e[-+]?\d+)? ?(?P<unit>(?:[^\d\s/+-]|/\D)[^\s]{0,11})?"
 )
 _BAND = re.compile(r"\d+ ?(?:-|\u2013|to) ?\d+.*|\d+\+")
+_DECIMAL = re.compile(r" *[<>+-]?[\d.]+,\d+ *")
 _PAIR = re.compile(r"\d{2,3} ?/ ?\d{2,3}")
 _GROUPED = re.compile(r"\d+(\.\d{3})+")
 
@@ -45,10 +46,7 @@ def propose(field: Field, people: Integers, rule: Rule) -> Proposal:
     """`rule` reads any number as this export writes it."""
     if pa.types.is_temporal(field.values.type):
         raise LeftOutError("dates or times")
-    rule, name = (
-        replace(rule, labels=field.labels, user_missing=field.user_missing),
-        Name(field.heading, field.title),
-    )
+    rule, name = rule_for(field, rule), Name(field.heading, field.title)
     proposal = _from_values(field, name, people, rule)
     # Codes such as 1 to 5 look like a scale, and 0 and 1 like no and yes, but not under these names.
     kind, levels = proposal.settings["type"], proposal.settings.get("levels", [0, 1])
@@ -70,20 +68,13 @@ def listed_choices(field: Field, people: Integers) -> list[str]:
     for answer, patients in zip(answers, patients_with(places, people, len(values)).tolist(), strict=True):
         counts.update(dict.fromkeys(answer, patients))
     common = {suffix_of(choice): choice for choice, count in sorted(counts.items()) if count >= COMMON}
-    lists = [answer for answer in answers if len(answer) > 1]
     if not choices_listed(field.values):
-        alone = {suffix_of(answer[0]) for answer in answers if len(answer) == 1}
-        decimals = all(
-            re.fullmatch(r"[<>]?[-+\d.,' ]+", text) for text in values.to_pylist() if "," in (text or "")
-        )
-        with_commas = any("," in (text or "") for text in values.to_pylist())
+        lists = sum(len(answer) > 1 for answer in answers)
+        # In "White, urban" the parts never stand alone, as choices do.
+        alone = common.keys() & {suffix_of(answer[0]) for answer in answers if len(answer) == 1}
         known = sum(counts[choice] for choice in common.values()) > 0.8 * counts.total()
-        if (
-            (with_commas and decimals)
-            or len(lists) < 2
-            or len(common.keys() & alone) <= len(common) / 2
-            or not known
-        ):
+        decimals = any(_DECIMAL.fullmatch(text or "") for text in values.to_pylist())
+        if decimals or lists < 2 or len(alone) <= len(common) / 2 or not known:
             return []
     return [choice for suffix, choice in common.items() if suffix] if 1 < len(common) <= _MOST_LEVELS else []
 
@@ -159,15 +150,17 @@ def _number(field: Field, name: Name, people: Integers, rule: Rule, counts: dict
     if unit:
         written = next((text for text in field.values.to_pylist() if str(key_of(text)).endswith(unit)), unit)
         proposal.settings["unit"] = printable(written.strip()[-len(unit) :])
-    if not (name.holds_codes and proposal.settings.get("whole") and not unit and not field.unit):
-        return proposal
+    coded = name.holds_codes and proposal.settings.get("whole") and not unit and not field.unit
+    # "region_code" holds codes however many there are, but "type_2_glucose" does not.
+    many = len(counts) > _MOST_LEVELS and not Name(name.words.rpartition(" ")[2]).holds_codes
+    return _as_codes(proposal, counts) if coded and not many else proposal
+
+
+def _as_codes(proposal: Proposal, counts: dict[Key, int]) -> Proposal:
     gaps = set(map(key_of, missing := proposal.settings.get("missing", [])))
     counts = {key: count for key, count in counts.items() if key not in gaps}
-    codes = _levels(
-        {key: _level(key) for key in sorted(counts, key=lambda key: (len(str(key)), str(key)))},
-        counts,
-        COMMON,
-    )
+    ascending = sorted(counts, key=lambda key: (len(str(key)), str(key)))
+    codes = _levels({key: _level(key) for key in ascending}, counts, COMMON)
     codes.settings["missing"] = [*missing, *codes.settings.get("missing", [])]
     codes.decisions += proposal.decisions if missing else []
     return codes
