@@ -39,12 +39,11 @@ def test_joining_a_blurred_build_is_no_worse_than_working_alone():
     assert error(estimates(build(study, shown), shown), truth, shown) < 1.02 * error(alone, truth, shown)
 
 
-def test_only_a_site_with_other_relations_fits_its_own():
+def test_a_site_with_other_relations_fits_its_own():
     truth = factors(8000, 8)
     truth[:400, :4] *= -1
     shown = hidden(truth)
     model = build(numbers(8), shown)
-    assert not model.calibrate(shown[400:])["alone_fitted"].size
     assert error(estimates(model, shown[:400], 1), truth[:400], shown[:400]) < 0.8  # its means give 1
 
 
@@ -52,7 +51,6 @@ def test_predict_agrees_with_estimate_on_a_fitted_record_s_gaps():
     shown = hidden(mixed(160))
     model = build(MIXED, shown)
     calibration = model.calibrate(shown)
-    assert calibration["site_blend"].any()
     gaps = np.isnan(Features(MIXED).encode_dense(shown))
     found = predicted(model, shown, calibration).expected
     np.testing.assert_allclose(found[gaps], model.estimate(shown, calibration)[gaps], 1e-4, 1e-4)

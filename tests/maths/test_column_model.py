@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from platform_node.maths.clusters import group
+from platform_node.maths.columns.conditionals import Conditionals
 from platform_node.maths.columns.gaussian import Gaussian
 from platform_node.maths.columns.model import fit
 from platform_node.maths.features import Features
@@ -143,7 +144,7 @@ def test_profiles_cover_columns_of_weight_zero_among_those_to_whom_they_apply():
 def test_the_stored_form_is_plain(model, calibration):
     for name, array in (model.arrays() | calibration).items():
         assert re.fullmatch("[a-z_]+", name)
-        assert array.dtype.kind in "fi"
+        assert array.dtype.kind in "fiu"
         assert array.ndim
         assert np.isfinite(array).all()
 
@@ -222,13 +223,13 @@ def test_gaps_and_held_out_columns_match_the_textbook_formula():
     gaussian, starts = Gaussian.of(np.full(80, 0.1), covariance), np.r_[0, 3:81]
     points = hidden(factors(4, 80, seed=1), np.array([[0], [0.1], [0.5], [0.9]]))
     points[:, :3] = [[1, 2, 3], [np.nan] * 3, [0, 1, 0], [1, 1, 1]]
-    expected, variances = gaussian.hold_out(points, starts)
+    expected, variances, _ = Conditionals(gaussian, starts).hold_out(points, np.ones(78, bool))
     for row, point in enumerate(points):
         for own in (np.arange(3), np.array([40])):
             rest = np.setdiff1d(np.flatnonzero(~np.isnan(point)), own)
             slopes = np.linalg.solve(covariance[rest][:, rest], covariance[rest][:, own])
             assert expected[row, own] == pytest.approx(0.1 + (point[rest] - 0.1) @ slopes)
-        assert variances[row, 40] == pytest.approx(covariance[40, 40] - covariance[40, rest] @ slopes[:, 0])
+        assert variances[row, 38] == pytest.approx(covariance[40, 40] - covariance[40, rest] @ slopes[:, 0])
     gaps = np.isnan(points)
     np.testing.assert_allclose(gaussian.fill(points)[gaps], expected[gaps], atol=1e-3)
 

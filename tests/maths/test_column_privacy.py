@@ -69,8 +69,8 @@ def test_those_builds_ask_for_every_kind_of_sum():
     labels = {part.label for name in BUILDS for part in built(name)[-1]}
     assert {"means and variances, round 2", "means and variances, round 3"} <= labels
     assert {label.partition(",")[0] for label in labels} == {
-        "records", "histograms", "means and variances", "covariance", "residuals along the first curves",
-        "residuals by bucket", "residuals along the second curves", "cluster cells", "cluster sizes", "cluster profiles",
+        "records", "histograms", "means and variances", "covariance", "errors along the curves",
+        "long tails", "cluster cells", "cluster profiles", "cluster sizes",
     }  # fmt: skip
 
 

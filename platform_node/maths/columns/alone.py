@@ -1,133 +1,160 @@
 """A site's own Gaussian, for when noise has blurred the shared one or the site is unlike the others.
 
 It never leaves the site, so it needs no noise. It is fitted to the site's records, with the shared
-covariance counting as some records more. Without it, a site could do worse by joining than by working alone.
+correlations counting as some records more. Without it, a site could do worse by joining than by working
+alone. It also straightens long tails first, which makes laboratory values far more nearly Gaussian.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns import covariance
+from platform_node.maths.columns.conditionals import WIDE, Conditionals, HeldOut
 from platform_node.maths.columns.coordinates import CLIP, Coordinates
+from platform_node.maths.columns.entries import Entries
 from platform_node.maths.columns.gaussian import Gaussian
+from platform_node.maths.columns.shared import Estimates
 
-_FEWEST = 12  # a column with fewer values at this site is left to the shared model
-_WEIGHTS = (0.03, 0.15, 0.7, 3.0)  # of the shared covariance, in records per coordinate
-_UNLIKE = 0.02  # about the share of squared error that a fit of its own could save a site
-_GAP = 2 * CLIP  # in `fitted`, so that two gaps compare equal
-
-
-def differs(column_of: Integers, actual: Floats, expected: Floats) -> bool:
-    """Whether, at this site, the shared model's errors follow other columns more than chance explains."""
-    seen = ~np.isnan(actual)
-    counts = np.maximum(seen.sum(axis=0), 1)
-
-    def unit(values: Floats) -> Floats:
-        values = np.where(seen, values, 0)
-        values = (values - values.sum(axis=0) / counts) * seen
-        scaled: Floats = values / (np.linalg.norm(values, axis=0) + 1e-30)
-        return scaled
-
-    errors, values = unit(actual - expected), unit(actual)
-    excess = (errors.T @ values) ** 2 - (errors**2).T @ values**2
-    return bool(excess[column_of[:, None] != column_of].sum() > _UNLIKE * len(column_of))
+_FEWEST = 8  # a column with fewer values at this site keeps the federation's scale
+_WEIGHTS = (0.03, 0.15, 0.7, 3.0)  # of the shared correlations, in records per coordinate
+_JUDGES = 400  # records on which those weights are compared
+_SKEWED = 0.8
+_BENDS = np.array([3, 1.5, 0.7, 0.3, 0.1])  # where a straightened scale may turn logarithmic, in deviations
 
 
 @dataclass(frozen=True)
 class Alone:
-    """Entries are for the coordinates in `used`. Points are in `units` from `centres`."""
+    """A Gaussian over the site's own points: `(straightened coordinates - centres) / units`."""
 
-    used: Integers
     starts: Integers  # of each column
+    tailed: Integers  # the coordinates that are straightened, to asinh((x - origin) / bend)
+    origins: Floats
+    bends: Floats
     centres: Floats
     units: Floats
     mean: Floats
     precision: Floats
-    depth: Floats  # by column: how many records the fit stands on
-    fitted: Floats  # the site's records among those
+    counts: Floats  # by column: how many values the site has
+    depth: Floats  # and how many records the fit stands on, with the shared correlations
 
     @classmethod
-    def none(cls) -> "Alone":
-        nothing, empty = np.zeros(0), np.zeros((0, 0))
-        return cls(
-            np.zeros(0, np.intp), np.zeros(1, np.intp), nothing, nothing, nothing, empty, nothing, empty
-        )
-
-    @classmethod
-    def fit(cls, at: Coordinates, shared: Gaussian, points: Floats, judged: Integers) -> "Alone":
-        """From unclipped points. The rows `judged` settle how much the shared covariance counts."""
+    def fit(cls, at: Coordinates, shared: Gaussian, points: Floats) -> "Alone":
+        """From the unclipped points of at least one record."""
         counts = np.count_nonzero(~np.isnan(points), axis=0)
-        varies = np.fmax.reduce(points, initial=-np.inf) > np.fmin.reduce(points, initial=np.inf)
-        used = np.flatnonzero((counts >= _FEWEST) & np.isin(at.column_of, at.column_of[varies]))
-        starts = np.r_[np.flatnonzero(np.diff(at.column_of[used], prepend=-1)), len(used)]
-        if len(starts) < 3:
-            return cls.none()
+        found = {
+            place: way
+            for place in np.flatnonzero(at.is_number & (counts >= 4 * _FEWEST))
+            if (way := _straightening(points[~np.isnan(points[:, place]), place]))
+        }
+        tailed, (origins, bends) = np.array(list(found), np.intp), np.reshape(list(found.values()), (-1, 2)).T
+        straight = points.copy()
+        straight[:, tailed] = np.arcsinh((points[:, tailed] - origins) / bends)
 
         def pooled(variances: Floats) -> Floats:
-            return np.repeat(np.add.reduceat(variances, starts[:-1]), np.diff(starts))
+            return np.add.reduceat(variances, at.starts[:-1])[at.column_of]
 
         # The site measures its own scale, and takes only correlations from the shared model.
-        points, prior = points[:, used], shared.covariance[used][:, used]
-        centres, units = np.nanmean(points, axis=0), np.sqrt(pooled(np.nanvar(points, axis=0)))
-        points = np.clip((points - centres) / units, -CLIP, CLIP)
-        prior /= np.sqrt(np.outer(pooled(np.diag(prior)), pooled(np.diag(prior))))
-        fitted = np.nan_to_num(points, nan=_GAP).astype(np.float32)
+        centres = np.nansum(straight, axis=0) / np.maximum(counts, 1)
+        units = np.sqrt(pooled(np.nansum((straight - centres) ** 2, axis=0) / np.maximum(counts, 1)))
+        units = np.where((counts >= _FEWEST) & (units > 1e-9 * np.abs(centres)) & (units > 0), units, 1)
+        spreads = np.sqrt(pooled(np.diag(shared.covariance)))
+        prior = shared.covariance / np.outer(spreads, spreads)
+        own, depth = np.zeros(at.width), counts[at.starts[:-1]].astype(np.float64)
+        start = cls(
+            at.starts, tailed, origins, bends, centres, units, own, np.linalg.inv(prior), depth, depth
+        )
+        points = start.own_points(points)
 
-        def improved(start: Gaussian, weights: list[float]) -> list[tuple[Gaussian, "Alone"]]:
+        def improved(before: Alone, weights: list[float]) -> list[Alone]:
             """A round of EM, finished with each weight in turn."""
-            first, second, count = covariance.moments(start, [points], math.inf)
-            scatter, options = second - np.outer(first, first) / count, []
-            for weight in weights:
-                own = Gaussian.of(start.mean + first / count, (scatter + weight * prior) / (count + weight))
-                depth = counts[used[starts[:-1]]] + weight
-                options.append(
-                    (own, cls(used, starts, centres, units, own.mean, own.precision, depth, fitted))
-                )
-            return options
+            first, second, count = covariance.moments(
+                Gaussian(before.mean, before.precision), [points], math.inf
+            )
+            shift = first / max(count, 1)
+            scatter = second - np.outer(first, shift)
+            precisions = (np.linalg.inv((scatter + weight * prior) / (count + weight)) for weight in weights)
+            return [
+                replace(start, mean=before.mean + shift, precision=precision, depth=depth + weight)
+                for precision, weight in zip(precisions, weights, strict=True)
+            ]
 
-        def error(option: "Alone") -> float:
-            return float(np.nansum((option._left_out(points[judged]) - points[judged]) ** 2))
+        def error(option: Alone) -> float:
+            judged = points[: min(_JUDGES, 20_000 // at.width + 10)]
+            held = option.conditionals(at).hold_out(judged, np.ones(len(depth), bool))
+            return float(np.nansum((option.left_out(held, judged).expected - judged) ** 2))
 
-        gaussian, weights = Gaussian.of(np.zeros(len(used)), prior), [len(used) * each for each in _WEIGHTS]
-        for weight in weights[2], weights[1]:
-            gaussian = improved(gaussian, [weight])[0][0]
-        return min((option for _, option in improved(gaussian, weights)), key=error)
+        weights = [at.width * each for each in _WEIGHTS]
+        if len(points) > 100 * at.width:  # then the weight hardly matters
+            return improved(improved(start, weights[2:3])[0], weights[2:3])[0]
+        return min(improved(improved(improved(start, weights[2:3])[0], weights[1:2])[0], weights), key=error)
 
-    def fill(self, points: Floats) -> Floats:
-        """Like `Gaussian.fill`. Coordinates that are not used are 0."""
-        return self._outer(self._gaussian.fill(self._inner(points)), points)
+    def own_points(self, points: Floats) -> Floats:
+        """Unclipped shared points, on this site's scale."""
+        own = points.copy()
+        own[:, self.tailed] = np.arcsinh((points[:, self.tailed] - self.origins) / self.bends)
+        own -= self.centres
+        own /= self.units
+        return own.clip(-CLIP, CLIP, out=own)
 
-    def left_out(self, points: Floats) -> Floats:
-        """For records that were fitted: each column from the others, as if the record had not been."""
-        if not len(self.used):
-            return np.zeros(points.shape)
-        return self._outer(self._left_out(self._inner(points)), points)
+    def conditionals(self, at: Coordinates) -> Conditionals:
+        return Conditionals(Gaussian(self.mean, self.precision), at.starts, at.layout.is_outcome)
 
-    def hold_out(self, points: Floats) -> Floats:
-        """Each column of some records from their others."""
-        return self._outer(self._gaussian.hold_out(self._inner(points), self.starts)[0], points)
+    def estimates(
+        self, at: Coordinates, entries: Entries, conditionals: Conditionals, held: HeldOut
+    ) -> Estimates:
+        """What `conditionals` found, in the federation's standard features."""
+        points = held.expected.clip(-CLIP, CLIP) * self.units + self.centres
+        deviations = np.sqrt(held.variances) * self.units[at.starts[:-1]]
+        if len(self.tailed):
+            columns, straight = at.column_of[self.tailed], points[:, self.tailed]
+            grown = self.bends * np.exp(np.minimum(deviations[:, columns], self.units[self.tailed]) ** 2 / 2)
+            points[:, self.tailed] = self.origins + grown * np.sinh(straight)
+            deviations[:, columns] *= grown * np.cosh(straight)
+        return Estimates(
+            entries.from_features(at.standard(points)),
+            entries.from_columns(deviations),
+            *conditionals.losses(entries.from_columns(held.variances), entries.columns),
+            entries.from_columns(held.distances),
+        )
 
-    @property
-    def _gaussian(self) -> Gaussian:
-        return Gaussian(self.mean, self.precision)
+    def left_out(self, held: HeldOut, whole: Floats) -> HeldOut:
+        """For records of the fit, whose `whole` own points are given: as if each had been left out.
 
-    def _left_out(self, points: Floats) -> Floats:
-        """As in any regression, leaving a record out divides its residual by 1 less its leverage."""
-        expected = self._gaussian.hold_out(points, self.starts)[0]
-        filled = np.where(np.isnan(points), expected, points)
-        residuals, pull = filled - expected, (filled - self.mean) @ self.precision
-        whole = np.einsum("ij,ij->i", filled - self.mean, pull)[:, None]
-        leverage = (1 + whole - np.add.reduceat(pull * residuals, self.starts[:-1], axis=1)) / self.depth
-        residuals /= np.repeat(np.maximum(1 - leverage, 0.05), np.diff(self.starts), axis=1)
-        return np.asarray(filled - residuals)
+        As in any regression, that divides its residuals by 1 less its leverage.
+        """
+        kept = np.maximum(1 - (1 + held.distances) / self.depth, 0.05)
+        residuals = np.nan_to_num(whole - held.expected)
+        shift = residuals * np.repeat(1 / kept - 1, np.diff(self.starts), axis=1)
+        return HeldOut(held.expected - shift, held.variances, held.distances / kept)
 
-    def _inner(self, points: Floats) -> Floats:
-        return np.clip((points[:, self.used] - self.centres) / self.units, -CLIP, CLIP)
+    def relevance(self) -> Floats:
+        """Columns by coordinates: how much each bears on the column, mostly by their partial correlation."""
+        links = np.zeros(self.precision.shape)
+        for matrix, weight in (self.precision, 1), (np.linalg.inv(self.precision), 0.1):
+            squares = matrix**2 / np.outer(np.diag(matrix), np.diag(matrix))
+            links += weight * squares**2 / (squares + 4 / self.depth.max())  # less what chance would give
+        widths = np.diff(self.starts)
+        column_of = np.repeat(np.arange(len(widths)), widths)
+        # One contrast among very many levels means nothing by itself.
+        usable = (column_of != np.arange(len(widths))[:, None]) & (widths[column_of] <= WIDE)
+        relevance: Floats = (np.add.reduceat(links, self.starts[:-1]) + 0.002) * usable
+        return relevance
 
-    def _outer(self, inner: Floats, like: Floats) -> Floats:
-        points = np.zeros(like.shape)
-        points[:, self.used] = inner * self.units + self.centres
-        return points
+
+def _straightening(values: Floats) -> tuple[float, float] | None:
+    """The origin and bend that leave a long upper tail least skewed. None if there is no such tail."""
+    values = values[:1000]
+    if not np.ptp(values) or _skewness(values[None])[0] < _SKEWED:
+        return None
+    origin, bends = float(np.sort(values)[len(values) // 100]), _BENDS * values.std()
+    return origin, float(bends[np.abs(_skewness(np.arcsinh((values - origin) / bends[:, None]))).argmin()])
+
+
+def _skewness(rows: Floats) -> Floats:
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    squares = centred * centred
+    skewness: Floats = (squares * centred).mean(axis=1) / (squares.mean(axis=1) ** 1.5 + 1e-300)
+    return skewness

@@ -1,121 +1,193 @@
-"""What a site learns from its own residuals. It never leaves the site, so it needs no noise."""
+"""What a site learns from its own errors. It never leaves the site, so it needs no noise.
+
+The site estimates its own known cells, each from its record's other columns, and again with extra gaps. From
+the errors it learns, in turn: a Gaussian of its own (alone.py), how to weigh that against the federation
+(blend.py), what is then left (tiers.py), and where all of this stops being valid (familiarity.py).
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from platform_node.maths.cells import Floats, Integers
-from platform_node.maths.columns.coordinates import Coordinates
+from platform_node.maths.cells import Floats
+from platform_node.maths.columns.alone import Alone
+from platform_node.maths.columns.blend import Blend
+from platform_node.maths.columns.conditionals import WIDE, Conditionals
+from platform_node.maths.columns.entries import Entries
+from platform_node.maths.columns.familiarity import Familiarity
+from platform_node.maths.columns.sampling import cell_digests
+from platform_node.maths.columns.shared import Estimates, SharedEstimator
+from platform_node.maths.columns.tiers import NORMAL, Evidence, Tiers
+from platform_node.maths.randomness import Stream
 
-_NORMAL = 1.645  # half the width of a normal 90% interval
-_PRIOR_RECORDS = 8
+_RECORDS = 10_000
+_COPIES = 4_000  # with extra gaps, and at most four of each record
+_VALUES = 500_000  # records and copies, times features
+_WORK = 2e9  # multiplications
+_WIDE_ENTRIES = 60_000
+_ALONE_RECORDS = 3_000
+
+
+class Adjusted(NamedTuple):
+    """Standard features, by entry."""
+
+    expected: Floats
+    below: Floats  # the reach of a 90% interval for the value
+    above: Floats
+    variances: Floats  # on a log scale, what takes the median to the mean
+    leverages: Floats | float
+
+    @classmethod
+    def none(cls, shared: Estimates) -> "Adjusted":
+        return cls(
+            shared.expected, NORMAL * shared.deviations, NORMAL * shared.deviations, shared.deviations**2, 0.0
+        )
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """For the site's own known cells, the estimates that it would have given without their records.
+
+    A fit has seen those cells, and `predict` promises to set a cell's own value aside.
+    """
+
+    factors: NDArray[np.uint64]
+    keys: NDArray[np.uint64]  # ascending: a digest of the feature and the record's other columns
+    estimates: Floats
+
+    @classmethod
+    def of(cls, cells: Floats, entries: Entries, estimates: Floats, kept: NDArray[np.bool_]) -> "LeftOut":
+        factors = Stream(bytes(32), "left out").words(cells.shape[1])
+        words = _others(cells, factors)
+        # Where two records agree in all other columns, neither can be told from the other.
+        order = np.argsort(words, axis=0)
+        same = np.diff(np.take_along_axis(words, order, axis=0), axis=0) == 0
+        single = np.empty(words.shape, bool)
+        np.put_along_axis(
+            single, order, ~(np.pad(same, [(0, 1), (0, 0)]) | np.pad(same, [(1, 0), (0, 0)])), 0
+        )
+        kept = kept.copy()
+        rows, columns = entries.rows[kept], entries.columns[kept]
+        keys = (words[rows, columns] + entries.features[kept].astype(np.uint64))[single[rows, columns]]
+        order = np.argsort(keys)
+        return cls(factors, keys[order], estimates[kept][single[rows, columns]][order])
+
+    def restore(self, cells: Floats, entries: Entries, expected: Floats) -> None:
+        """Put the left-out estimates in place of any that are for the site's own cells."""
+        if len(self.keys):
+            keys = _others(cells, self.factors)[entries.rows, entries.columns] + entries.features.astype(
+                np.uint64
+            )
+            places = np.searchsorted(self.keys[:-1], keys)
+            found = np.flatnonzero(self.keys[places] == keys)
+            expected[found] = self.estimates[places[found]]
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """In standard features, an estimate is slope x the shared one + blend x the site's own + offset."""
+    """All that a site adds to the shared model."""
 
-    slopes: Floats
-    blend: Floats
-    offsets: Floats
-    below: Floats  # the reach of a 90% interval, in the Gaussian's standard deviations for the cell
-    above: Floats
-    smear: Floats  # for each log-scale column, the ratio of mean to median
-    blank: Integers  # features of which neither the build nor this site knows anything
+    alone: Alone
+    blend: Blend
+    tiers: Tiers
+    familiarity: Familiarity
+    left_out: LeftOut
 
-    def adjust(self, expected: Floats, alone: Floats | float) -> Floats:
-        return expected * self.slopes + alone * self.blend + self.offsets
+    @classmethod
+    def fit(cls, shared: SharedEstimator, cells: Floats, sound: Floats) -> "Calibration":
+        """From at least one record, in a random order. `sound`: see `Blend.fit`."""
+        at, layout = shared.coordinates, shared.coordinates.layout
+        gaps = np.square(np.isnan(cells[:1000]) @ np.minimum(layout.widths, WIDE)).mean() + 100
+        rows = max(int(min(_VALUES / layout.width, _WORK / at.width / (at.width + gaps))), 200)
+        alone = Alone.fit(at, shared.gaussian, at.encode(cells[:_ALONE_RECORDS], np.inf))
+        cells = cells[: min(_RECORDS, 3 * rows // 4)]
+        count, patterns = len(cells), shared.gap_patterns
+        records = np.arange(count + min(4 * count, _COPIES, rows - count)) % count
+        shown = np.where(layout.is_outcome, np.nan, cells[records])
+        shown[count:][patterns[Stream(bytes(32), "copies").integers(len(patterns), len(records) - count)]] = (
+            np.nan
+        )
+
+        # The truth is left unclipped, so that a site's own mean comes through even if noise spoilt the scale.
+        truth = at.encode(cells, np.inf)
+        known = ~np.isnan(cells[records])
+        for column in np.flatnonzero(layout.widths > WIDE + 1):
+            known[min(count, _WIDE_ENTRIES // layout.widths[column]) :, column] = False
+        entries, every = Entries(layout, known), np.ones(len(layout.columns), bool)
+        standard = at.standard(truth)
+        actual = standard[records[entries.rows], entries.features]
+        found = shared.estimate(at.encode(shown), entries, every)
+        points, whole = alone.own_points(at.encode(shown, np.inf)), alone.own_points(truth)[records]
+        whole[records >= _ALONE_RECORDS] = np.nan
+        conditionals = alone.conditionals(at)
+        held = alone.left_out(conditionals.hold_out(points, every), whole)
+        own = shared.eased(alone.estimates(at, entries, conditionals, held), entries.features)
+
+        real = entries.rows < count
+        parts = entries.features, actual, found.expected, own.expected, found.deviations**2
+        blend = Blend.fit(at, *(part[real] for part in parts), sound)
+        evidence = _evidence(shared, blend, entries, found, own, shown, points)
+        tiers, left_out = Tiers.fit(at, entries, evidence, actual, records, alone.relevance())
+        left_out = shared.bounded(left_out, evidence.expected, 0.4, evidence.deviations, entries.features)
+        kept = real & (layout.widths[entries.columns] <= WIDE + 1)
+        familiarity = Familiarity.fit(at, entries, standard, found, own, sound)
+        return cls(alone, blend, tiers, familiarity, LeftOut.of(shown[:count], entries, left_out, kept))
+
+    def adjust(
+        self, shared: SharedEstimator, conditionals: Conditionals, cells: Floats, entries: Entries,
+        found: Estimates, observed: NDArray[np.bool_], *, exact: bool,
+    ) -> Adjusted:  # fmt: skip
+        """The site's answers beside those `found` by the federation. `conditionals` are those of `alone`."""
+        at = shared.coordinates
+        unclipped = at.encode(cells, np.inf)
+        points = self.alone.own_points(unclipped)
+        held = conditionals.hold_out(points, observed, exact=exact)
+        own = shared.eased(self.alone.estimates(at, entries, conditionals, held), entries.features)
+        evidence = _evidence(shared, self.blend, entries, found, own, cells, points)
+        expected, below, above, tiers = self.tiers.answer(entries, evidence)
+        expected = shared.bounded(expected, evidence.expected, 0.4, evidence.deviations, entries.features)
+        self.left_out.restore(cells, entries, expected)
+        weights = self.familiarity.weights(at, entries, at.standard(unclipped), found, own)
+
+        def mixed(own: Floats, federation: Floats | float) -> Floats:
+            return federation + weights * (own - federation)
+
+        return Adjusted(
+            mixed(expected, found.expected),
+            mixed(below * evidence.deviations, NORMAL * found.deviations),
+            mixed(above * evidence.deviations, NORMAL * found.deviations),
+            mixed(np.append(self.tiers.lifts, 1)[tiers] * evidence.deviations**2, found.deviations**2),
+            weights * np.append(self.tiers.leverages, 0)[tiers],
+        )
 
 
-def calibrate(
-    coordinates: Coordinates,
-    gaussian_doubt: Floats,
-    blur: float,
-    actual: Floats,
-    expected: Floats,
-    spreads: Floats,
-    alone: Floats,
-) -> Calibration:
-    """From records by standard features: the truth, its held-out estimate and that estimate's spread.
-
-    `alone` has the held-out estimates of the site's own Gaussian, and zeros for features that it leaves out.
-    """
-    seen = ~np.isnan(actual)
-    actual, counts = np.where(seen, actual, 0), seen.sum(axis=0)
-
-    def mean(values: Floats) -> Floats:
-        means: Floats = np.einsum("ij,ij->j", values, seen) / np.maximum(counts, 1)
-        return means
-
-    # The slope falls below 1 where the shared model does not hold here, and 0 leaves the site's own mean.
-    centre = mean(expected)
-    x, y = expected - centre, actual - mean(actual)
-    xx, xy, yy = mean(x * x), mean(x * y), mean(y * y)
-    # Where the shared model is sound, it counts as a few records, so that a tiny site does not trust chance.
-    sound = coordinates.measured & (blur < 0.6)
-    borrowed = _PRIOR_RECORDS * sound
-    freedom = np.maximum(counts - 1 + borrowed, 1)
-    variance = (counts * np.minimum(yy, yy - 2 * xy + xx) + borrowed * gaussian_doubt) / freedom + 1e-12
-    information = counts * (counts > 2) / variance
-    room = (0.1 + min(blur, 1)) ** -2
-    votes = np.minimum(information, counts / (xx + 1e-12))  # no one column decides for all
-    common = np.clip((room / max(blur, 1) ** 2 + votes @ xy) / (room + votes @ xx), 0, 1)
-    slopes = np.clip((room * common + information * xy) / (room + information * xx), 0, 1.1)
-    # Estimates that vary more than what they estimate are noise.
-    slopes = np.where(sound | (counts == 0), slopes, np.minimum(slopes, np.sqrt(yy / (xx + 1e-30))))
-    layout = coordinates.layout
-    whole = np.add.reduceat(yy, layout.starts[:-1])[layout.column_of]  # a level that is absent here has none
-    blend = _blend(y - slopes * x, alone - mean(alone) - slopes * x, seen & alone.any(axis=0), whole)
-    offsets, slopes = (1 - blend) * (1 - slopes) * centre, (1 - blend) * slopes
-    blended = expected * slopes + alone * blend
-
-    def residuals() -> Floats:
-        estimates: Floats = np.clip(blended + offsets, coordinates.low, coordinates.high)
-        return actual - estimates
-
-    # The mean residual is shrunk unless sites differ, in this column or in most, or noise moved the mean.
-    bias, chance = mean(residuals()), variance / np.maximum(counts, 1)
-    usual = np.median((bias**2 / chance)[counts > 0]) / 0.45 - 1 if counts.any() else 0
-    noise = (coordinates.errors / coordinates.units) ** 2
-    real = np.maximum(np.maximum(bias**2 - 3 * chance, usual * chance), noise)
-    left = bias * chance / (real + chance)
-    offsets = offsets + bias - left
-    for _ in range(4):  # part of each move is lost at the ends of the range
-        offsets = offsets + mean(residuals()) - left
-
-    errors = residuals()
-    reach = np.zeros((2, len(counts)))
-    for at in np.flatnonzero(counts):
-        own = errors[seen[:, at], at] / spreads[seen[:, at], at]
-        reach[:, at] = np.maximum(np.quantile(own, [0.05, 0.95], method="weibull") * [-1, 1], 0)
-    below, above = reach + (_NORMAL - reach) / (1 + (counts / (2 * _PRIOR_RECORDS)) ** 2)
-
-    logs = layout.logs
-    units, known = coordinates.units[logs], seen[:, logs]
-    doubt = ((counts * mean(errors**2) + gaussian_doubt / (counts + 1)) / (counts + 1))[logs] * units**2
-    truths, medians = (
-        (np.exp(np.minimum(part[:, logs] * units, 100)) * known).sum(0) for part in (actual, actual - errors)
+def _evidence(
+    shared: SharedEstimator, blend: Blend, entries: Entries, found: Estimates, own: Estimates, cells: Floats,
+    points: Floats,
+) -> Evidence:  # fmt: skip
+    at, features = shared.coordinates, entries.features
+    part = ((blend.own + 0.05) / (blend.own + blend.shared + 0.05) * (blend.own + (blend.shared < 1) > 0))[
+        features
+    ]
+    deviations = found.deviations * (own.deviations / found.deviations) ** part
+    blended = blend.of(features, found.expected, own.expected)
+    before = found.expected + part * (own.expected - found.expected)
+    expected = shared.bounded(blended, before, 0.3, deviations, features)
+    # The error of a probability is the smaller the nearer that is to 0 or 1.
+    risks = np.flatnonzero(
+        (at.layout.is_probability & (at.layout.widths[at.layout.column_of] <= 2))[features]
     )
-    trust = counts[logs] / (counts[logs] + _PRIOR_RECORDS)
-    smear = trust * truths / (medians + 1e-300) + (1 - trust) * np.exp(np.minimum(doubt, 4) / 2)
-
-    # Where the build cannot vouch for a probability, a site's few values are joined by one at even odds.
-    kept = 1 - (layout.is_probability & ~coordinates.measured) / (counts + 1)
-    even = 1 / np.maximum(np.diff(layout.starts), 2)[layout.column_of]
-    offsets = kept * offsets + (1 - kept) * (even - coordinates.centres) / coordinates.units
-    blank = np.flatnonzero(~coordinates.known & (counts == 0))
-    return Calibration(kept * slopes, kept * blend, offsets, below, above, smear, blank)
+    odds = at.values(expected[risks], features[risks]).clip(0, 1)
+    deviations[risks] = np.sqrt(odds * (1 - odds) + 0.02) / at.units[features[risks]]
+    others = np.empty((len(cells), at.width + cells.shape[1]), np.float32)
+    others[:, : at.width], others[:, at.width :] = np.where(np.isnan(points), 0, points), np.isnan(cells)
+    return Evidence(others, expected, deviations, found.loss + part * (own.loss - found.loss))
 
 
-def _blend(errors: Floats, changes: Floats, seen: NDArray[np.bool_], variances: Floats) -> Floats:
-    """How much of each change to make: each feature's least-squares answer, drawn towards the common one."""
-    errors, changes = errors * seen, changes * seen
-    cross, size = (errors * changes).sum(axis=0), (changes**2).sum(axis=0)
-    votes = 1 / (variances + 1e-30)
-    common = np.clip(votes @ cross / (votes @ size + 1e-30), 0, 1)
-    chance = ((errors - common * changes) ** 2).sum(axis=0) / np.maximum(seen.sum(axis=0), 1) / 0.2**2
-    blend: Floats = np.clip((cross + common * chance) / (size + chance + 1e-30), 0, 1)
-    # A gain within chance is not worth doubling the work of every estimate.
-    gain, before = (votes @ part for part in (blend * (2 * cross - blend * size), (errors**2).sum(axis=0)))
-    return blend if gain > 0.003 * before else np.zeros(len(blend))
+def _others(cells: Floats, factors: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """For each cell, a digest of its record's other cells."""
+    words = cell_digests(np.where(np.isnan(cells), np.inf, cells + 0.0), factors)
+    others: NDArray[np.uint64] = words.sum(axis=1, keepdims=True) - words
+    return others

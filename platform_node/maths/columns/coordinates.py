@@ -6,7 +6,7 @@ These keep the distances between one-hot features and drop the direction in whic
 
 import numpy as np
 
-from platform_node.maths.cells import Floats
+from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.layout import Layout
 from platform_node.maths.columns.scale import Scale
 from platform_node.maths.features import scores
@@ -64,7 +64,7 @@ class Coordinates:
 
     def encode(self, cells: Floats, clip: float = CLIP) -> Floats:
         """Records by coordinates, with NaN for gaps."""
-        points = cells.take(self.column_of, axis=1).astype(np.float64, copy=False)
+        points = self.layout.within_range(cells).take(self.column_of, axis=1).astype(np.float64, copy=False)
         codes = np.fmax(points.take(self._coded, axis=1), -1).astype(np.intp)
         if len(self._logs):
             points[:, self._logs] = self.layout.logarithms(points[:, self._logs])
@@ -82,16 +82,21 @@ class Coordinates:
             standard[:, span] = points[:, own] @ basis
         return standard
 
-    def per_feature(self, values: Floats) -> Floats:
-        """For each feature, the entry of its column's first coordinate."""
-        return values[..., self.starts[self.layout.column_of]]
-
-    def features(self, standard: Floats, smear: Floats | float = 1.0) -> Floats:
-        """Standard features in the study's units. `smear` takes a log-scale column from median to mean."""
+    def features(self, standard: Floats) -> Floats:
+        """Standard features in the study's units."""
         features = standard * self.units + self.centres
-        logs = self.layout.logs
-        features[:, logs] = smear * np.exp(np.minimum(features[:, logs], 300)) - self.layout.offsets
+        if len(logs := self.layout.logs):
+            features[:, logs] = np.exp(np.minimum(features[:, logs], 300)) - self.layout.offsets
         return features
+
+    def values(self, standard: Floats, features: Integers) -> Floats:
+        """The same for a list of values, each of the feature given."""
+        values: Floats = standard * self.units[features] + self.centres[features]
+        if len(logs := self.layout.logs):
+            own = np.flatnonzero(self.layout.is_log[features])
+            offsets = self.layout.offsets[np.searchsorted(logs, features[own])]
+            values[own] = np.exp(np.minimum(values[own], 300)) - offsets
+        return values
 
     def independent(self) -> Floats:
         """The covariance that the coordinates would have if the columns were unrelated."""

@@ -94,12 +94,13 @@ def moments(gaussian: Gaussian, parts: Iterable[Floats], bound: float) -> tuple[
         seen = width - gaps.sum(axis=1)
         distance = np.einsum("ij,ij->i", centred, pull)
         weights = _weights(distance, seen, bound)
-        for rows, places, among in gaussian.groups(gaps):
-            row, doubt, own = rows[:, 0], np.linalg.inv(among), pull[rows, places]
-            centred[rows, places] = filled = -np.einsum("ijk,ik->ij", doubt, own)
-            weights[row] = _weights(distance[row] + (filled * own).sum(axis=1), seen[row], bound)
+        for rows, pattern, places, among in gaussian.groups(gaps):
+            doubt, own = np.linalg.inv(among), (rows[:, None], places[pattern])
+            centred[own] = filled = -np.einsum("ijk,ik->ij", doubt[pattern], pull[own])
+            weights[rows] = _weights(distance[rows] + (filled * pull[own]).sum(axis=1), seen[rows], bound)
+            doubt *= np.bincount(pattern, weights[rows])[:, None, None]
             pairs = places[:, :, None] * width + places[:, None, :]
-            np.add.at(second.reshape(-1), pairs.ravel(), (doubt * weights[rows, None]).ravel())
+            np.add.at(second.reshape(-1), pairs.ravel(), doubt.ravel())
         if len(row := gaussian.iterate(centred, gaps, pull)):
             # Each gap's doubt is taken singly and the filling is inexact, so P is not quite a projection.
             # `excess` is exactly what that adds to the squared length.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,18 @@ EXACT_GAPS = 64  # a record with more gaps is solved by iteration, as exact solv
 _ITERATIONS = 16
 
 
+class Group(NamedTuple):
+    """Records with equally many gaps. Those with the same gaps share a pattern, and so most of the work."""
+
+    rows: Integers
+    pattern: Integers  # of each record
+    places: Integers  # by pattern: the coordinates that are missing
+    among: Floats  # by pattern: the precision among those
+
+
 class Gaussian:
+    """A mean, and the inverse of a covariance."""
+
     def __init__(self, mean: Floats, precision: Floats) -> None:
         self.mean, self.precision = mean, precision
 
@@ -34,55 +46,28 @@ class Gaussian:
             return points
         centred = np.where(gaps, 0, points - self.mean)
         pull = centred @ self.precision
-        for rows, places, block in self.groups(gaps):
-            centred[rows, places] = -np.linalg.solve(block, pull[rows, places][..., None])[..., 0]
+        for rows, pattern, places, among in self.groups(gaps):
+            own = rows[:, None], places[pattern]
+            centred[own] = -np.linalg.solve(among[pattern], pull[own][..., None])[..., 0]
         self.iterate(centred, gaps, pull)
         return centred + self.mean
 
-    def hold_out(self, points: Floats, starts: Integers) -> tuple[Floats, Floats]:
-        """Each coordinate's expected value and variance, given the record's other columns.
-
-        Column i has coordinates starts[i] to starts[i + 1]. Exact, so slow with hundreds of gaps.
-        """
-        gaps = np.isnan(points)
-        centred = np.where(gaps, 0, points - self.mean)
-        pull = centred @ self.precision
-        expected, variances = np.empty(points.shape), np.empty(points.shape)
-        spans = [slice(*starts[at : at + 2]) for at in np.flatnonzero(np.diff(starts) > 1)]
-        for rows, places, among in self.groups(gaps, 0, len(self.mean), len(self.mean)):
-            row, within = rows[:, 0], np.arange(len(rows))[:, None]
-            doubt, across = np.linalg.inv(among), self.precision[places]
-            through = doubt @ across
-            own = pull[rows, places]
-            # With K the precision of the observed coordinates alone, a column's residual is K_jj^-1 (K x)_j.
-            score = pull[row] - np.einsum("ij,ijk->ik", own, through)
-            sharpness = np.diag(self.precision) - np.einsum("ijk,ijk->ik", across, through)
-            variance = 1 / np.maximum(sharpness, 1e-12)
-            residual = score * variance
-            for span in spans:
-                block = self.precision[span, span] - across[:, :, span].mT @ through[:, :, span]
-                block[gaps[row, span.start]] = np.eye(span.stop - span.start)
-                residual[:, span] = np.linalg.solve(block, score[:, span, None])[..., 0]
-            residual[within, places] = np.einsum("ijk,ik->ij", doubt, own)
-            variance[within, places] = np.diagonal(doubt, axis1=1, axis2=2)
-            expected[row], variances[row] = centred[row] - residual + self.mean, variance
-        return expected, variances
-
     def groups(
         self, gaps: NDArray[np.bool_], fewest: int = 1, most: int = EXACT_GAPS, room: int = 0
-    ) -> Iterator[tuple[Integers, Integers, Floats]]:
-        """Records with equally many gaps: their rows (as a column), gaps, and precision among the gaps.
-
-        Blocks leave room for `room` numbers per gap.
-        """
-        counts = gaps.sum(axis=1)
-        for count in np.unique(counts[(counts >= fewest) & (counts <= most)]):
-            alike = np.flatnonzero(counts == count)
+    ) -> Iterator[Group]:
+        """Records with equally many gaps, in blocks that leave room for `room` numbers per gap."""
+        counts, packed = np.count_nonzero(gaps, axis=1), np.packbits(gaps, axis=1)
+        rows = np.flatnonzero((counts >= fewest) & (counts <= most))
+        rows = rows[np.lexsort((*packed[rows].T, counts[rows]))]
+        for alike in np.split(rows, np.flatnonzero(np.diff(counts[rows])) + 1) if len(rows) else ():
+            count = counts[alike[0]]
             for block in blocks(len(alike), (count + 1) * max(count, room)):
-                rows = alike[block]
-                places = np.nonzero(gaps[rows])[1].reshape(len(rows), count)
-                pairs = places[:, :, None] * len(self.mean) + places[:, None, :]
-                yield rows[:, None], places, self.precision.take(pairs)
+                own = alike[block]
+                new = np.ones(len(own), bool)
+                new[1:] = (packed[own[1:]] != packed[own[:-1]]).any(axis=1)
+                places = np.nonzero(gaps[own[new]])[1].reshape(np.count_nonzero(new), count)
+                among = self.precision.take(places[:, :, None] * len(self.mean) + places[:, None, :])
+                yield Group(own, np.cumsum(new) - 1, places, among)
 
     def iterate(self, centred: Floats, gaps: NDArray[np.bool_], pull: Floats) -> Integers:
         """Fill in place the records that `groups` leaves out, by conjugate gradients. Returns their rows."""

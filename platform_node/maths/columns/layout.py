@@ -26,10 +26,25 @@ class Layout(Features):
         self.is_probability = np.isin(types, ["boolean", "category"])
         self.category = np.where(types == "category", self.column_of, -1)
         self.logs = self.starts[:-1][[column.scale == "log" for column in self.columns]]
+        self.is_log = np.isin(np.arange(self.width), self.logs)
         # What is added before taking a logarithm, where the range starts at zero.
         self.offsets = np.where(self.low[self.logs] > 0, 0, np.minimum(1, self.high[self.logs] / 1000))
+        self.widths = np.diff(self.starts)
+        self._cell_range = np.where(self.is_number, [self.low, self.high], [[0], [np.inf]])[
+            :, self.starts[:-1]
+        ]
+        self._whole = self.starts[:-1][[column.whole for column in self.columns]]
+        ordinals: dict[tuple[object, ...], list[int]] = {}
+        for position in np.flatnonzero(types[self.starts[:-1]] == "ordinal"):
+            ordinals.setdefault(self.columns[position].levels, []).append(position)
+        self._ordinals = [(scores(self.columns[alike[0]]), self.starts[alike]) for alike in ordinals.values()]
         self._margin = _NEVER_CERTAIN * self.is_probability
-        self._margin /= np.diff(self.starts)[self.column_of]
+        self._margin /= self.widths[self.column_of]
+
+    def within_range(self, cells: Floats) -> Floats:
+        """Cells with each number that lies outside its declared range moved to the nearer end."""
+        inside: Floats = np.clip(cells, *self._cell_range)
+        return inside
 
     def logarithms(self, values: Floats) -> Floats:
         """Values of the log-scale columns, on that scale."""
@@ -47,18 +62,13 @@ class Layout(Features):
     def interval(self, expected: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """The ends of intervals, within range and around their estimates.
 
-        An ordinal's ends move in to the levels between them. Nearest levels would cover far more than 90%.
+        Ends move in to the levels or whole numbers between them, as the nearest would cover well over 90%.
         """
         low, high = np.clip(low, self.low, self.high), np.clip(high, self.low, self.high)
-        kinds = (
-            [(self.study.items, slice(None))]
-            if self.study.items
-            else zip(self.columns, self.starts, strict=False)
-        )
-        for column, own in kinds:
-            if column.type == "ordinal":
-                steps = scores(column)
-                margin = 1e-6 * np.diff(steps).min()  # an end that was fitted to a level keeps it
-                low[:, own] = steps[np.searchsorted(steps[:-1], low[:, own] - margin)]
-                high[:, own] = steps[np.searchsorted(steps[1:], high[:, own] + margin)]
+        for steps, own in self._ordinals:
+            margin = 1e-6 * (steps[1:] - steps[:-1]).min()  # an end that was fitted to a level keeps it
+            low[:, own] = steps[np.searchsorted(steps[:-1], low[:, own] - margin)]
+            high[:, own] = steps[np.searchsorted(steps[1:], high[:, own] + margin)]
+        if len(own := self._whole):
+            low[:, own], high[:, own] = np.ceil(low[:, own] - 1e-6), np.floor(high[:, own] + 1e-6)
         return np.minimum(low, expected), np.maximum(high, expected)

@@ -1,38 +1,39 @@
 """The model of a study with [columns]: how it is built, stored and asked."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kinhash_protocol.study import Study
 from platform_node.maths import clusters
-from platform_node.maths.cells import Arrays, Cells, Floats, Integers, dense
+from platform_node.maths.cells import Arrays, Cells, Floats, dense
 from platform_node.maths.clusters import MeasuredCells
-from platform_node.maths.columns import corrections, covariance, profiles
-from platform_node.maths.columns.alone import Alone, differs
-from platform_node.maths.columns.calibration import Calibration, calibrate
+from platform_node.maths.columns import covariance, curves, profiles
+from platform_node.maths.columns.calibration import Calibration
 from platform_node.maths.columns.coordinates import Coordinates
-from platform_node.maths.columns.corrections import Corrections
 from platform_node.maths.columns.embedding import Embedding
 from platform_node.maths.columns.gaussian import Gaussian
 from platform_node.maths.columns.layout import Layout
 from platform_node.maths.columns.notes import notes_on
+from platform_node.maths.columns.predictor import Predictor
 from platform_node.maths.columns.sampling import sample
 from platform_node.maths.columns.scale import Scale, measure
+from platform_node.maths.columns.shared import SharedEstimator
+from platform_node.maths.columns.tails import measure_tails
 from platform_node.maths.model import Prediction
 from platform_node.maths.private_sum import Budget, Rounds, Sum
+from platform_node.maths.randomness import Stream
 
 ENOUGH = 100_000  # records over all sites, beyond which a sample does as well. More, if noise is strong.
+_CALIBRATION_FORM = 2  # raise this whenever a stored calibration would be read differently
 _CALIBRATION_RECORDS = 10_000
-_CALIBRATION_WORK = 1e9  # multiplications
-_BLURRED = 0.02  # from this blur on, every site fits a Gaussian of its own as well
-_ALONE_RECORDS = 4_000
+_UNSOUND = 0.6  # from this blur on, the shared model is no better than a site's few records
 _RECORDS_PER_ENTRY = 28
-_Part = TypeVar("_Part", Scale, Corrections, Calibration, Alone)
+_Part = TypeVar("_Part")
 
 
 def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["ColumnModel"]:
@@ -43,29 +44,31 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     noise = budget.noise(1.0, 1.0)
     rate = min(ENOUGH * max(1, noise * max(1, layout.width / 32) ** 1.5) / population, 1)
     # A count that is lost in noise must not be taken for a small one, or it would magnify later noise.
+    everyone = cells
     cells, sampled = sample(cells, rate, key), max(population * rate, 2 * budget.noise(1.0, 0.005))
+    cells = layout.within_range(cells)
 
     scaling = 0.1 if sampled > 500 * noise * math.sqrt(len(layout.columns)) else 0.18
     scale, spent = yield from measure(layout, cells, sampled, budget, scaling)
     coordinates = Coordinates(layout, scale)
     clustering = 0.12 if sampled > 3000 * noise else 0.3
     left = 0.995 - spent - clustering
+    deviations, on_tails = yield from measure_tails(coordinates, everyone, rate, budget, 0.6 * left)
+    left -= on_tails
     haze = covariance.blur(coordinates, sampled, budget, left)
     if noise:
         # With few records for each entry, a covariance shows who is in it. So some budget stays unspent.
         left *= min(max(sampled / (_RECORDS_PER_ENTRY * math.comb(coordinates.width + 1, 2)), 0.2), 1)
-    # Corrections are worth their share only once the covariance is well known.
+    # Curves are worth their share only once the covariance is well known.
     rough = covariance.blur(coordinates, sampled, budget, left)
-    correctable = len(layout.columns) > 1 and layout.width <= corrections.WIDEST and sampled >= 100
-    correcting = left * (0.6 if rough < 0.04 else 0.3 if rough < 0.1 else 0) * correctable
-    gaussian = yield from covariance.learn(coordinates, cells, sampled, budget, left - correcting)
-    corrected = Corrections.none(layout.width)
-    if correcting:
-        corrected = yield from corrections.learn(
-            coordinates, gaussian, cells, sampled, budget, correcting, key
-        )
+    bending = left * (0.5 if rough < 0.03 else 0.25 if rough < 0.07 else 0)
+    bending *= curves.can_learn(coordinates) and sampled >= 1000
+    gaussian = yield from covariance.learn(coordinates, cells, sampled, budget, left - bending)
+    shared = SharedEstimator(coordinates, gaussian)
+    if bending:
+        shared.curves = yield from curves.learn(shared, cells, sampled, budget, bending, key)
 
-    embedding = Embedding.choose(coordinates, gaussian, key)
+    embedding = Embedding.choose(coordinates, gaussian, key, deviations)
     positions = embedding.of_cells(cells)
     found = yield from clusters.cluster_cells(
         positions,
@@ -80,19 +83,22 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     found = yield from clusters.count_members(
         found, positions[layout.matchable(cells)], study.privacy.min_group, budget, 0.15 * clustering, rate
     )
-    return ColumnModel(population, haze, scale, coordinates, gaussian, corrected, embedding, found)
+    return ColumnModel(population, haze, scale, coordinates, gaussian, shared.curves, embedding, found)
 
 
 @dataclass(frozen=True)
 class ColumnModel:
+    """The shared model of a study with [columns]. `Model` says what each method gives."""
+
     population: float
     blur: float  # see `covariance.blur`
     scale: Scale
     coordinates: Coordinates
     gaussian: Gaussian
-    corrections: Corrections
+    curves: Floats | None  # see `SharedEstimator`
     embedding: Embedding
     cluster_cells: MeasuredCells
+    _latest: list[tuple[Arrays, Predictor]] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def dimensions(self) -> int:
@@ -124,60 +130,48 @@ class ColumnModel:
         return self.embedding.features_at(places)
 
     def calibrate(self, cells: Cells) -> Arrays:
-        at, cells = self.coordinates, dense(cells)
-        blurred = self.blur > _BLURRED
-        cells = cells[_spaced(len(cells), _ALONE_RECORDS if blurred else _CALIBRATION_RECORDS)]
-        # The truth is left unclipped, so that a site's own mean comes through even if noise spoilt the scale.
-        points = at.encode(cells, math.inf)
-        gaps = (np.isnan(points).sum(axis=1) ** 2.0).sum() / max(len(points), 1)
-        work = at.width * (at.width + gaps) + (np.diff(at.starts) ** 3).sum()
-        rows = _spaced(len(points), max(int(_CALIBRATION_WORK / work), 100))
-        actual, (expected, spreads) = at.standard(points[rows]), self._hold_out(at.encode(cells[rows]))
-        alone = Alone.none()
-        if blurred or differs(at.layout.column_of, actual, expected):
-            judges = min(500, max(int(_CALIBRATION_WORK / work) // 4, 25))
-            alone = Alone.fit(at, self.gaussian, points, _spaced(len(points), judges))
-        doubt = at.per_feature(1 / np.diag(self.gaussian.precision))
-        found = calibrate(
-            at, doubt, self.blur, actual, expected, spreads, at.standard(alone.left_out(points[rows]))
-        )
-        return _stored("site", found) | _stored("alone", alone if found.blend.any() else Alone.none())
+        cells = _some(dense(cells), _CALIBRATION_RECORDS)
+        cells, arrays = cells[~np.isnan(cells).all(axis=1)], {"form": np.array([_CALIBRATION_FORM])}
+        if len(cells):
+            sound = 1.0 * (self.coordinates.measured & (self.blur < _UNSOUND))
+            found = Calibration.fit(self._shared, cells, sound)
+            for part in fields(found):
+                arrays |= _stored(part.name, getattr(found, part.name))
+        return arrays
 
     def calibration_is_current(self, calibration: Arrays) -> bool:
-        return "site_slopes" in calibration
+        return "form" in calibration and int(calibration["form"][0]) == _CALIBRATION_FORM
 
     def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
-        cells = dense(cells)
-        return self.predict(cells, np.isnan(cells), calibration).expected
+        return self._predictor(calibration).estimate(dense(cells))
 
     def predict(self, cells: Cells, columns: NDArray[np.bool_], calibration: Arrays) -> Prediction:
-        at, layout = self.coordinates, self.coordinates.layout
-        cells = np.where(layout.is_outcome, np.nan, dense(cells))
-        calibration = calibration or self.calibrate(cells[:0])
-        own, alone = _restored("site", Calibration, calibration), _restored("alone", Alone, calibration)
-        shared, spreads = self._hold_out(at.encode(cells))
-        local = at.standard(alone.hold_out(at.encode(cells, math.inf))) if own.blend.any() else 0
-        standard = own.adjust(shared, local)
-        expected = layout.valid(at.features(standard, own.smear))
-        centre = np.clip(standard, at.low, at.high)
-        ends = at.features(centre - spreads * own.below), at.features(centre + spreads * own.above)
-        asked = columns[:, layout.column_of]
-        asked[:, own.blank] = False
-        parts = expected, *layout.interval(expected, *ends), layout.valid(at.features(shared))
-        return Prediction(*(np.where(asked, part, np.nan) for part in parts))
+        return self._predictor(calibration).predict(dense(cells), columns)
 
     def drift(self, cells: Cells) -> Floats:
-        at, cells = self.coordinates, dense(cells)
-        points = at.encode(cells[_spaced(len(cells), ENOUGH)])
+        at = self.coordinates
+        points = at.encode(_some(dense(cells), _CALIBRATION_RECORDS))
         means = np.nansum(points, axis=0) / np.maximum(np.count_nonzero(~np.isnan(points), axis=0), 1)
         distances: Floats = np.sqrt(np.add.reduceat(means**2, at.starts[:-1]))
         return distances
 
-    def _hold_out(self, points: Floats) -> tuple[Floats, Floats]:
-        """The shared estimate of each standard feature from the record's other columns, and its spread."""
-        at = self.coordinates
-        expected, variances = self.gaussian.hold_out(points, at.starts)
-        return self.corrections.apply(at.standard(expected), points), np.sqrt(at.per_feature(variances))
+    @cached_property
+    def _shared(self) -> SharedEstimator:
+        return SharedEstimator(self.coordinates, self.gaussian, self.curves)
+
+    def _predictor(self, calibration: Arrays) -> Predictor:
+        """A node passes the same calibration with each query, so the latest is kept ready."""
+        for known, predictor in self._latest[:]:
+            if known is calibration:
+                return predictor
+        own = None
+        if calibration.keys() - {"form"}:
+            kinds = get_type_hints(Calibration)
+            own = Calibration(**{name: _restored(name, kind, calibration) for name, kind in kinds.items()})
+        predictor = Predictor(self._shared, self.blur, own)
+        if own:
+            self._latest[:] = [(calibration, predictor)]
+        return predictor
 
     def arrays(self) -> Arrays:
         return {
@@ -186,7 +180,7 @@ class ColumnModel:
             **_stored("scale", self.scale),
             "gaussian_mean": self.gaussian.mean,
             "gaussian_covariance": self.gaussian.covariance,
-            **_stored("correction", self.corrections),
+            **({} if self.curves is None else {"curves": self.curves}),
             "projection": self.embedding.projection,
             **self.cluster_cells.arrays(),
         }
@@ -203,23 +197,23 @@ class ColumnModel:
             scale,
             coordinates,
             gaussian,
-            _restored("correction", Corrections, arrays),
+            arrays.get("curves"),
             Embedding(coordinates, gaussian, arrays["projection"]),
             MeasuredCells.from_arrays(arrays),
         )
 
 
 def _stored(prefix: str, part: Any) -> Arrays:
-    return {f"{prefix}_{field.name}": getattr(part, field.name) for field in fields(part)}
+    return {f"{prefix}_{each.name}": getattr(part, each.name) for each in fields(part)}
 
 
 def _restored(prefix: str, kind: type[_Part], arrays: Arrays) -> _Part:
-    return kind(*(np.asarray(arrays[f"{prefix}_{field.name}"]) for field in fields(kind)))
+    return kind(*(np.asarray(arrays[f"{prefix}_{each.name}"]) for each in fields(kind)))  # type: ignore[arg-type]
 
 
-def _spaced(count: int, most: int) -> Integers:
-    """Up to `most` rows from all over a table, at uneven steps in case the table has a rhythm."""
-    if count <= most:
-        return np.arange(count)
-    steps = np.arange(most)
-    return np.unique(((steps + steps * math.sqrt(2) % 1) * (count / most)).astype(np.intp))
+def _some(cells: Floats, most: int) -> Floats:
+    """Up to `most` records from all over a table, in a random order that is always the same."""
+    count = min(len(cells), most)
+    steps, shuffle = Stream(bytes(32), "some records").uniform(2, count)
+    edges = np.arange(count + 1) * len(cells) // max(count, 1)
+    return cells[(edges[:-1] + (steps * np.diff(edges)).astype(np.intp))[np.argsort(shuffle)]]

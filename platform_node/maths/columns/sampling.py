@@ -6,22 +6,35 @@ at most one to the sample and removes none.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from platform_node.maths.cells import Floats
 from platform_node.maths.columns.layout import blocks
 from platform_node.maths.randomness import Stream
 
 
+def cell_digests(cells: Floats, factors: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """A word for each cell, from its value and column. Well mixed, but not a cryptographic hash."""
+    factors, half = factors | np.uint64(1), np.uint64(32)
+    words = np.ascontiguousarray(cells, np.float64).view(np.uint64)
+    words = (words ^ words >> half) * factors
+    mixed: NDArray[np.uint64] = (words ^ words >> half) * factors
+    return mixed
+
+
+def digests(cells: Floats, key: bytes, label: str) -> NDArray[np.uint64]:
+    """A word for each record, from its values alone."""
+    words, factors = np.empty(len(cells), np.uint64), Stream(key, label).words(cells.shape[1])
+    for block in blocks(len(cells), 8 * cells.shape[1]):
+        words[block] = cell_digests(cells[block], factors).sum(axis=1)
+    return words
+
+
 def sample(cells: Floats, rate: float, key: bytes) -> Floats:
     if rate >= 1 or not len(cells):
         return cells
     cells = np.ascontiguousarray(cells, np.float64)
-    factors = Stream(key, "sample").words(cells.shape[1]) | np.uint64(1)
-    coins = np.empty(len(cells), np.uint64)
-    for block in blocks(len(cells), 8 * cells.shape[1]):
-        words = cells[block].view(np.uint64)
-        words = (words ^ words >> np.uint64(32)) * factors
-        coins[block] = (words ^ words >> np.uint64(32)) @ factors
+    coins = digests(cells, key, "sample")
     # Members could craft records with equal coins, so repeats are told apart by the values themselves.
     order = np.argsort(coins)
     same = np.diff(coins[order]) == 0

@@ -1,0 +1,131 @@
+"""The federation's estimate of a cell, which is the same at every site: the Gaussian's, bent by curves.
+
+All values are standard features (see `Coordinates`), one for each of some `Entries`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from platform_node.maths.cells import Floats, Integers
+from platform_node.maths.columns.conditionals import Conditionals
+from platform_node.maths.columns.coordinates import Coordinates
+from platform_node.maths.columns.entries import Entries
+from platform_node.maths.columns.gaussian import Gaussian
+from platform_node.maths.randomness import Stream
+
+# A feature's curves have knots on a grid: along the Gaussian's estimate, by how much the gaps have cost it.
+KNOTS = 11, 4
+_REACH = 3.3  # of the knots, in standard deviations of the estimate
+_MOST_HIDDEN = 48
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What a model expects of some entries."""
+
+    expected: Floats
+    deviations: Floats  # of the error; for a category, of all its levels together
+    unexplained: Floats  # the share of the column's variance that the record leaves open
+    loss: Floats  # what the record's gaps cost the estimate, from 0 (nothing) to 1 (everything)
+    distances: Floats  # how unusual the record is: see `HeldOut`
+
+
+class SharedEstimator:
+    """`curves` holds what to add to the estimate and to its deviation, in deviations, by feature and knot."""
+
+    def __init__(self, coordinates: Coordinates, gaussian: Gaussian, curves: Floats | None = None) -> None:
+        self.coordinates, self.gaussian, self.curves = coordinates, gaussian, curves
+        layout = coordinates.layout
+        self._conditionals = Conditionals(gaussian, coordinates.starts, layout.is_outcome)
+        self._means = np.clip(coordinates.standard(gaussian.mean[None])[0], coordinates.low, coordinates.high)
+        # A level has its part of the category's variance.
+        odds = np.clip(coordinates.centres, 1e-6, 1 - 1e-6)
+        parts = np.where(layout.category < 0, 1, odds * (1 - odds) / coordinates.units**2)
+        self._variances = parts * self._conditionals.whole[layout.column_of]
+
+    def estimate(
+        self, points: Floats, entries: Entries, observed: NDArray[np.bool_], *, exact: bool = True
+    ) -> Estimates:
+        found, knots = self.straight(points, entries, observed, exact=exact)
+        return found if self.curves is None else self.bent(found, entries.features, knots, self.curves)
+
+    def straight(
+        self, points: Floats, entries: Entries, observed: NDArray[np.bool_], *, exact: bool = True
+    ) -> tuple[Estimates, "Knots"]:
+        """The Gaussian's estimates, and where they lie on the curves. `observed`: see `Conditionals`."""
+        held, features = self._conditionals.hold_out(points, observed, exact=exact), entries.features
+        expected = entries.from_features(self.coordinates.standard(held.expected))
+        variances = entries.from_columns(held.variances)
+        unexplained, loss = self._conditionals.losses(variances, entries.columns)
+        along = (expected - self._means[features]) / np.sqrt((1.02 - unexplained) * self._variances[features])
+        found = Estimates(
+            expected, np.sqrt(variances), unexplained, loss, entries.from_columns(held.distances)
+        )
+        return self.eased(found, features), Knots(features, along, loss)
+
+    def eased(self, found: Estimates, features: Integers) -> Estimates:
+        """A straight line runs past the ends of a range, where a mean or a risk only approaches them."""
+        eased = self.bounded(
+            found.expected, self._means[features], 0.5 * found.unexplained, found.deviations, features
+        )
+        return replace(found, expected=eased)
+
+    def bent(self, found: Estimates, features: Integers, knots: "Knots", curves: Floats) -> Estimates:
+        shifted = found.expected + found.deviations * knots.read(curves[0])
+        return replace(
+            found,
+            expected=self.bounded(shifted, found.expected, 0.4, found.deviations, features),
+            deviations=found.deviations * np.maximum(1 + knots.read(curves[1]), 0.15),
+        )
+
+    def bounded(
+        self, values: Floats, before: Floats, share: Floats | float, deviations: Floats, features: Integers
+    ) -> Floats:
+        """Values that level off over the last `share` of the way from `before` to the range's ends."""
+        values = values.copy()
+        for end, side in (self.coordinates.low[features], 1), (self.coordinates.high[features], -1):
+            margin = np.minimum(share * side * (before - end), 0.4 * deviations) + 1e-12
+            near = np.flatnonzero(side * (values - end) < margin)
+            end, margin = end[near], np.maximum(margin[near], 1e-12)
+            values[near] = end + side * margin / (2 - side * (values[near] - end) / margin)
+        return values
+
+    @cached_property
+    def gap_patterns(self) -> NDArray[np.bool_]:
+        """Gaps to practise on, as patterns by columns. Most hide related columns, which costs most."""
+        starts, count = self.coordinates.starts[:-1], len(self.coordinates.starts) - 1
+        links = np.add.reduceat(np.add.reduceat(self.gaussian.covariance**2, starts), starts, axis=1)
+        links /= np.sqrt(np.outer(np.diag(links), np.diag(links)))
+        ranks = np.argsort(np.argsort(-links, axis=1), axis=1)
+        most = min(count, _MOST_HIDDEN)
+        related = [ranks < size for size in np.rint(np.geomspace(2, max(0.6 * most, 2), 4))]
+        draws = Stream(bytes(32), "gap patterns").uniform(2 * count, count)
+        return np.vstack([*related, draws < np.linspace(0.2, 0.9, 2 * count)[:, None] * most / count])
+
+
+class Knots:
+    """Where entries lie on their features' grids. Each is shared among the four knots around it."""
+
+    def __init__(self, features: Integers, along: Floats, loss: Floats) -> None:
+        x = np.clip((along / _REACH + 1) * ((KNOTS[0] - 1) / 2), 0, KNOTS[0] - 1.001).astype(np.float32)
+        y = (loss * (KNOTS[1] - 1.001)).astype(np.float32)
+        left, lower = np.floor(x), np.floor(y)
+        self._first = features * (KNOTS[0] * KNOTS[1]) + (left * KNOTS[1] + lower).astype(np.intp)
+        x, y = x - left, y - lower
+        self._corners = {0: (1 - x) * (1 - y), 1: (1 - x) * y, KNOTS[1]: x * (1 - y), KNOTS[1] + 1: x * y}
+
+    def read(self, curves: Floats) -> Floats:
+        heights = curves.reshape(-1)
+        return np.sum(
+            [part * heights[step:].take(self._first) for step, part in self._corners.items()], axis=0
+        )
+
+    def add_up(self, values: Floats, features: int) -> Floats:
+        """Features by knots: the sum of the entries' values."""
+        totals = np.zeros(features * KNOTS[0] * KNOTS[1])
+        for step, part in self._corners.items():
+            totals[step:] += np.bincount(self._first, part * values, len(totals) - step)
+        return totals.reshape(features, -1)
