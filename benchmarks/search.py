@@ -24,7 +24,7 @@ from kinhash_protocol.errors import KinhashWarning
 from kinhash_protocol.study import Study
 from platform_node.maths.columns.layout import Layout
 
-_QUERIES = 300
+_QUERIES = 200
 _LEANING = 1.5  # of a skewed site: the log odds that it takes a patient, per deviation along its direction
 
 

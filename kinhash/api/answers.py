@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
 from kinhash.api.exports import study_of
 from kinhash.api.frames import facts
@@ -164,17 +166,25 @@ def _search_facts(result: dict[str, Any]) -> dict[Any, Any]:
 def _table(
     rows: Sequence[dict[str, Any]], kinds: dict[str, Any], attrs: dict[Any, Any] | None = None
 ) -> pd.DataFrame:
-    """Each column is given its type: inferring them would take a good part of a query's time."""
-    columns: dict[str, Any] = {}
-    for name, kind in kinds.items():
+    """Put together from typed columns, since pandas' checks would take a quarter of a query's time."""
+    blocks: list[tuple[Any, Any]] = []
+    for place, (name, kind) in enumerate(kinds.items()):
         values = [row[name] for row in rows]
         if kind is str:
-            columns[name] = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
+            column = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
         elif kind is object or (kind is float and any(isinstance(value, str | bool) for value in values)):
             # Labels, perhaps among numbers.
-            columns[name] = pd.Series([np.nan if value is None else value for value in values], dtype=object)
+            column = np.array([[np.nan if value is None else value for value in values]], object)
         else:
-            columns[name] = np.array(values, kind)
-    table = pd.DataFrame(columns, copy=False)
+            column = np.array([values], kind)
+        blocks.append((column, np.array([place])))
+    table: pd.DataFrame = create_dataframe_from_blocks(
+        blocks, pd.RangeIndex.from_range(range(len(rows))), _headings(*kinds).view()
+    )
     table.attrs = attrs or {}
     return table
+
+
+@cache
+def _headings(*names: str) -> "pd.Index[str]":
+    return pd.Index(names)
