@@ -100,11 +100,12 @@ class Network:
     `operator` and `stewards[site]` take the same commands as the command line sends.
     """
 
-    def __init__(self, folder, database_url=None):
+    def __init__(self, folder, database_url=None, *, existing=False):
         self.folder, self.database_url = folder, database_url
         self.nodes, self.stewards, self._running = {}, {}, {}
         self.operator = Client(Home(folder / "coordinator", "coordinator"))
-        coordinator.init(self.operator.home, "127.0.0.1:0", None, "tester", database_url)
+        if not existing:
+            coordinator.init(self.operator.home, "127.0.0.1:0", None, "tester", database_url)
         self.address = None
         self.start("coordinator")
 
@@ -126,14 +127,14 @@ class Network:
             node.join(self.home(site), self.invite(site), "tester")
             self.start(site)
 
-    def start(self, name):
+    def start(self, name, **settings):
         stack = ExitStack()
         if name == "coordinator":
             options = coordinator.Options(self.database_url, self.address)
             self.hub = stack.enter_context(coordinator.serving(self.operator.home, options))
             self.address = self.hub.address
         else:
-            self.nodes[name] = stack.enter_context(node.serving(self.home(name)))
+            self.nodes[name] = stack.enter_context(node.serving(self.home(name), settings))
             self.stewards[name] = Client(self.home(name))
         self._running[name] = stack
 
