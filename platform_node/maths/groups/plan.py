@@ -60,6 +60,7 @@ class Plan:
         self.group_noise = 1 / math.sqrt(shares.groups * cost)
         self.profile_noise = self.tally_noise = 0.0
         self.bands = self.band_width = 0
+        self._bands: dict[int, Bands] = {}
         self.tallies = Tallies(self.features, model, clipped)
         if shares.outcomes:
             self.profile_noise = 1 / math.sqrt(_PROFILE * shares.outcomes * cost)
@@ -116,11 +117,13 @@ class Plan:
         return expected[:, totals.tallied]
 
     def bands_of(self, area: int) -> Bands:
-        people, areas = self._made_up
-        own = people[areas == area]
-        if len(own) < _FEWEST_DRAWS:  # the tree's planes can leave an area all but empty
-            own = people
-        return Bands.cut(own, self._slopes, self.bands.bit_length() - 1)
+        if area not in self._bands:
+            people, areas = self._made_up
+            own = people[areas == area]
+            # The tree's planes can leave an area with next to none.
+            own = own if len(own) >= _FEWEST_DRAWS else people
+            self._bands[area] = Bands.cut(own, self._slopes, self.bands.bit_length() - 1)
+        return self._bands[area]
 
     @cached_property
     def _made_up(self) -> tuple[Floats, Integers]:

@@ -1,0 +1,77 @@
+import pytest
+
+from kinhash.api import answers
+from kinhash.cli.queries import cohort
+from kinhash.reports.cohort import cohort_report
+from kinhash_protocol.errors import StudyError
+from tests.maths.dense_data import number, study_of
+from tests.reports.kit import MARKUP, Page, run
+
+STUDY = study_of(
+    {
+        "age": number(0, 100, unit="years"),
+        "kind": {"type": "category", "levels": ["plain", MARKUP]},
+        "smoker": {"type": "boolean", "label": MARKUP},
+        "drug": {"type": "boolean", "role": "treatment"},
+        "dead": {"type": "boolean", "role": "outcome"},
+        "left": {"type": "category", "levels": ["home", MARKUP], "role": "outcome"},
+        "stay": number(0, 99, role="outcome"),
+        "days": number(0, 900, role="outcome", event="dead"),
+    }
+)
+
+
+def rows(names, *values):
+    return [dict(zip(names.split(), row, strict=True)) for row in values]
+
+
+def result(**changes):
+    return {
+        "study": "test", "definition": STUDY.as_mapping(), "missing_sites": [], "notes": ["Not causal."],
+        "built_at": "2026-03-01T10:00", "data_as_of": "2026-03-01T10:00", "site_data_as_of": {},
+        "people": 1200,
+        "sites": rows("site people contact", ("north", 1195, MARKUP), ("south", 0, "")),
+        "profile": rows(
+            "column patient cohort population level difference",
+            ("smoker", None, None, 0.2, None, None), ("kind", MARKUP, 0.9, 0.5, MARKUP, 0.2),
+            ("age", 41.0, 70.25, 65.0, None, -2.5),
+        ),
+        "outcomes": rows(
+            "outcome treatment level people value low high",
+            ("dead", None, None, 1190, 0.25, 0.2, 0.3), ("dead", "drug", False, 1180, 0.05, 0.012, 0.09),
+            ("dead", "drug", True, 0, None, None, None), (f"left={MARKUP}", None, None, 900, 0.5, 0.4, 0.6),
+            ("stay", None, None, 800, 12.34, 11.0, 13.5),
+        ),
+        "survival": rows("outcome time survival low high", ("days", 0, 1, 1, 1), ("days", 90, 0.8, 0.7, 0.9)),
+    } | changes  # fmt: skip
+
+
+def test_the_page_gives_each_figure_in_words_and_keeps_text_as_text():
+    page = Page(cohort_report(answers.cohort(result())))
+    assert page.rows[1:4] == [
+        ["age (years)", "41 *", "70.2", "65"],
+        ["kind", MARKUP, f"90% {MARKUP}", f"50% {MARKUP}"],
+        [MARKUP, "not known", "not shown", "20%"],
+    ]
+    assert page.rows[5:] == [["north", "about 1,195", MARKUP], ["south", "few or none", ""]]
+    for words in (
+        "25% (20% to 30%), n = 1,190", "drug: no", "5.0% (1.2% to 9.0%)", "too few to show",
+        f"left: {MARKUP}", "12.3 (11 to 13.5)", "Share still without dead", "Not causal.",
+    ):  # fmt: skip
+        assert words in page.text
+    assert "script" not in page.tags
+
+
+def test_an_empty_cohort_says_so():
+    page = Page(cohort_report(answers.cohort(result(people=0, profile=[], outcomes=[], survival=[]))))
+    assert "too few to show" in page.text and "What happened" not in page.text
+
+
+def test_the_command_writes_the_real_cohort_without_the_id(served, tmp_path):
+    home = served.home("north").path
+    run("cohort", "fitness", "north-0007", "--report", tmp_path / "c.html", "--home", home)
+    page, found = Page((tmp_path / "c.html").read_text("utf-8")), served.site("north").cohort("north-0007")
+    assert f"about {found.people}" in page.text and "north-0007" not in page.text
+    assert len(page.rows) == len(found.profile) + len(found.sites) + 2
+    with pytest.raises(StudyError, match=r"\.html"):
+        cohort("fitness", "north-0007", report=tmp_path / "north.csv", home=home)
