@@ -27,7 +27,7 @@ class Embedding:
 
     @classmethod
     def choose(
-        cls, coordinates: Coordinates, gaussian: Gaussian, key: bytes, deviations: Floats | float = 1.0
+        cls, coordinates: Coordinates, gaussian: Gaussian, key: bytes, deviations: Floats
     ) -> "Embedding":
         """`deviations` are the coordinates' true ones, from `measure_tails`."""
         weights = _weights(coordinates) / deviations
