@@ -203,7 +203,7 @@ def _trends(centres: Floats, spread: float, counts: Floats, noise: float) -> tup
     return directions.T, np.vecdot(directions, means[1:] + means[0]) / 2
 
 
-def _only_noise(counts: Floats, noise: float) -> Floats:
+def _only_noise(counts: Integers, noise: float) -> Floats:
     """1 for each site at which no branch stands out from the noise. It may have nobody, so it comes last."""
     limit, real = (math.sqrt(2 * math.log(2 * counts.shape[1])) + 0.5) * noise, counts.sum(axis=1) < 0
     for width in 1 << np.arange(counts.shape[1].bit_length()):
