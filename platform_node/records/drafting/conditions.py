@@ -74,7 +74,7 @@ def _is_age(name: str) -> bool:
 def _is_empty(out: Mask, seen: Mask, within: Mask) -> bool:
     """Whether these rows lack the column, and are too many to do so by chance."""
     has, count = np.count_nonzero(out & seen), np.count_nonzero(out)
-    expected = count * np.count_nonzero(seen & within) / max(np.count_nonzero(within) - count, 1)
+    expected = count * np.count_nonzero(seen & within) / max(int(np.count_nonzero(within) - count), 1)
     return bool(expected >= 1.5 * COMMON and has <= _STRAYS * min(expected, np.count_nonzero(seen)))
 
 
