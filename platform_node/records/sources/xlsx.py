@@ -25,10 +25,8 @@ Place = tuple[int, int]  # row and column, from 0
 _BUILT_IN_FORMATS = {"9": "0%", "10": "0.00%"}
 _EMPTY_CELLS = 8_000_000  # that any sheet may have among its values; calamine takes 32 bytes for each
 _CELL = rb'<c r="([A-Z]+)(\d+)"'
-# A cell's tag as nearly every program writes it. Other sheets are brought into this form.
-_UNUSUAL = re.compile(
-    rb'<c(?![\w:]| r="[A-Z]{1,3}\d+"(?: s="\d+")?(?: t="\w+")?(?: (?:cm|vm|ph)="\w+")* ?/?>)'
-)
+# A sheet whose cells' tags are as nearly every program writes them. Others are brought into this form.
+_USUAL = r'^(?:[^<]|<[^c]|<c\w|<c r="[A-Z]{1,3}\d+"(?: s="\d+")?(?: t="\w+")?(?: (?:cm|vm|ph)="\w+")* ?/?>)*$'
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Markup:
     def marks(self, sheet: str, styles: Collection[int]) -> Marks:
         """`styles` are the places in `formats` that matter."""
         xml = self._read(self._sheets[sheet])
-        if b"<sheetData" not in xml or _UNUSUAL.search(xml) or _holds(xml, r":c[\s/>]") or 0 in styles:
+        if b"<sheetData" not in xml or not _holds(xml, _USUAL) or _holds(xml, r":c[\s/>]") or 0 in styles:
             xml = _usual(xml)
         self._check_size(sheet, xml)
         wanted = b"|".join(b"%d" % style for style in styles)
@@ -79,7 +77,8 @@ class Markup:
     def _check_size(self, sheet: str, xml: bytes) -> None:
         most = _EMPTY_CELLS + len(xml) // 2
         # Nearly every sheet lies within 104 columns and a number of rows that a quick search can confirm.
-        far = rf'<c r="(?:[A-Z]{{3}}|[D-Z][A-Z]|[A-Z]+\d{{{len(str(most // 104))}}})'
+        first, *others = str(most // 104)
+        far = rf'<c r="(?:[A-Z]{{3}}|[D-Z][A-Z]|[A-Z]+(?:[{first}-9]|\d\d)\d{{{len(others)}}})'
         if _holds(xml, far):
             filled = rb'"[^<>]*(?<!/)>'
             last = max({b"A", *re.findall(rb'<c r="([A-Z]+)\d+' + filled, xml)}, key=_column)
