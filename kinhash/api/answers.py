@@ -148,7 +148,7 @@ def referral(details: dict[str, Any]) -> Referral:
         "\n".join(entry["reply"] for entry in entries if entry["reply"]),
         details["patient"],
         referrals(entries),
-        table.join(values, rsuffix="_"),  # a study may have a column named site
+        pd.concat([table, values.rename(columns={name: f"{name}_" for name in table})], axis=1),
     )
 
 

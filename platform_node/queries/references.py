@@ -111,11 +111,11 @@ async def closest(request: Request, fingerprint: bytes, position: Floats, k: int
 async def _freeze(desk: Desk, text: str, by: str) -> str:
     """Search for a sealed reference, unless that has been done. Returns the stem that pins its ranking."""
     node = desk.node
-    manifest, asker, content = _open(desk, text)
+    manifest, asker, sealed, content = _open(desk, text)
     (issued,) = _ISSUED.unpack_from(content)
     if not oldest_reference() < issued < time.time() + _CLOCKS_DIFFER:
         raise NotFoundError(f"{_GONE}, and this one's date is not within them.")
-    stem = node.answers.stem(manifest.fingerprint, asker, content)
+    stem = node.answers.stem(manifest.fingerprint, asker, sealed)
 
     async def search(request: Request) -> None:
         position = np.frombuffer(content, SINGLE, offset=_ISSUED.size)
@@ -131,8 +131,8 @@ async def _freeze(desk: Desk, text: str, by: str) -> str:
     return stem
 
 
-def _open(desk: Desk, text: str) -> tuple[Manifest, str, bytes]:
-    """The build that a sealed reference is from, the site that asked, and what that sealed."""
+def _open(desk: Desk, text: str) -> tuple[Manifest, str, bytes, bytes]:
+    """The build that a sealed reference is from, the site that asked, its bytes and its content."""
     damaged = NotFoundError("That reference is cut short or changed. Copy the whole of it again.")
     try:
         whole = base64.urlsafe_b64decode(text + "==")
@@ -151,7 +151,7 @@ def _open(desk: Desk, text: str) -> tuple[Manifest, str, bytes]:
                 raise damaged from None
             if len(content) < _ISSUED.size or len(content) % SINGLE.itemsize:
                 raise damaged
-            return manifest, asker, content
+            return manifest, asker, whole, content
     raise NotFoundError(f"{_GONE}, and not past its study's end here.")
 
 

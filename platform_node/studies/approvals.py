@@ -278,7 +278,7 @@ class Studies:
     def _drop(self, build: Build, actor: str, action: str, standing: Standing) -> None:
         kept: dict[str, Any] = {}
         amended = standing == Standing.ENDED and len(self.of(build.study.name)) > 1
-        if amended and (successor := self.of(build.study.name)[-1]) is not build:
+        if amended and build.serving and (successor := self.of(build.study.name)[-1]) is not build:
             with self._node.store.change() as change:  # the amendment's export may lack some patients
                 forget_patients(
                     self._node, change, build.study.name, removed_ids(build.records(), successor.records())

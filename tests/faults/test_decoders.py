@@ -25,6 +25,7 @@ from kinhash_protocol.v1.identity_pb2 import JoinRequest
 from kinhash_protocol.v1.service_pb2 import Call, ConnectRequest, ConnectResponse, Reply
 from platform_node.network.link import log_in
 from platform_node.node import Node
+from platform_node.privacy.ledger import total_epsilon
 from platform_node.studies import journal
 from platform_node.studies.keys import agree, make_offer
 from tests.faults.peers import damaged, dial, logged_in, status_after, variants
@@ -334,7 +335,7 @@ def test_challenges_and_welcomes(network):
 
     async def greet(stream):
         node._on_welcome(await log_in(stream, node.context.identity))
-        assert (total := (await node.status())["total_epsilon"]) == "unlimited" or total >= 0
+        assert total_epsilon(node.context.store) >= 0
 
     welcomes = list(variants(ConnectResponse(welcome={"approvals": [approval]}), 150))
     for number, each in enumerate(welcomes):

@@ -253,10 +253,10 @@ def test_a_refresh_and_a_resolve_send_nothing(wire, network):
     north = network.site("north")
     matches = network.site("south").similar("south-0001", k=50)
     north.similar("north-0001"), north.predict("north-0001", "age")
-    status = network.operator.call("status")["studies"]
+    stored = [network.hub.store.rows(table) for table in (schema.memberships, schema.audit)]
     wire.clear()
     north.refresh(make_people("north", 170))
     network.resolved(matches), north.similar("north-0160"), north.predict("north-0160", "age")
     frames = [frame for message in list(wire) for frame in ConnectRequest.FromString(message).frames]
     assert {frame.call.WhichOneof("body") for frame in frames} <= {"sync", None}
-    assert network.operator.call("status")["studies"] == status
+    assert [network.hub.store.rows(table) for table in (schema.memberships, schema.audit)] == stored

@@ -56,7 +56,9 @@ def test_a_node_that_has_not_been_upgraded_is_told_so(network, monkeypatch):
     network.enrol("north")
     network.stop("north")
     monkeypatch.setattr(link, "limits", type("Limits", (), {"PROTOCOL_VERSION": 1}))
-    with pytest.raises(kinhash.RefusedError, match=r"speaks protocol version 1.*Upgrade Kinhash on this node"):
+    with pytest.raises(
+        kinhash.RefusedError, match=r"speaks protocol version 1.*Upgrade Kinhash on this node"
+    ):
         try_login(network, network.nodes["north"].context.identity)
 
 
