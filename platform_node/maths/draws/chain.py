@@ -1,6 +1,7 @@
 """Chained equations: each incomplete column in turn is drawn from its regression on the others."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,15 +9,14 @@ from numpy.typing import NDArray
 from kinhash_protocol.errors import StudyError
 from kinhash_protocol.study import Condition, Interval, Study
 from platform_node.maths.cells import Cells, Floats, Integers, SparseCells
-from platform_node.maths.columns.gaussian import Gaussian
-from platform_node.maths.columns.layout import blocks
 from platform_node.maths.columns.model import ColumnModel
 from platform_node.maths.draws.design import Design
 from platform_node.maths.draws.prior import SharedMoments
 from platform_node.maths.draws.regressions import Linear, Logistic, Regression
 from platform_node.maths.model import Model
 
-_BURN_IN = 3  # draws that are thrown away
+_BURN_IN = 5  # rounds that are thrown away
+_NESTED = 0.7  # of a column's gaps, the share that must lie within a nest's for it to join
 _RETRIES = 20
 
 
@@ -36,6 +36,12 @@ def draw(study: Study, model: Model | None, cells: Cells, count: int, seed: int)
     return _Chain(study, shared, np.asarray(cells), np.random.default_rng(seed)).draws(count)
 
 
+class _Step(NamedTuple):
+    position: int
+    rows: Integers
+    regression: Regression
+
+
 class _Chain:
     def __init__(
         self, study: Study, model: ColumnModel | None, cells: Floats, random: np.random.Generator
@@ -45,80 +51,54 @@ class _Chain:
         self.design = design = Design(study, cells, fallback)
         self.cells = cells.copy()
         self.needed = _needed(design)
-        self.rows = [np.flatnonzero(gaps) for gaps in design.gaps]
         shared = SharedMoments(design, model)
         present = np.flatnonzero(design.observed.any(axis=1)).tolist()
-        incomplete = sorted((at for at in present if len(self.rows[at])), key=lambda at: len(self.rows[at]))
-        lacking = [
-            at for at, rows in enumerate(self.rows) if len(rows) and at not in present and shared.worth[at]
-        ]
+        gaps = {at: np.flatnonzero(own) for at, own in enumerate(design.gaps) if own.any()}
+        incomplete = [at for at in gaps if at in present]
+        lacking = [at for at in gaps if at not in present and shared.worth[at]]
 
-        def regression(position: int, others: list[int]) -> Regression:
+        def step(position: int, rows: Integers, known: list[int], unknown: list[int]) -> _Step:
             kind = Logistic if design.layout.is_probability[design.terms[position][0]] else Linear
-            return kind(design, position, shared.prior(position, others))
+            prior = shared.prior(position, [at for at in known if at != position and at not in unknown])
+            return _Step(position, rows, kind(design, position, prior))
 
         for at in incomplete:
-            design.write(at, self.rows[at], random.choice(cells[design.observed[at], at], len(self.rows[at])))
-        self.chained = {at: regression(at, [other for other in present if other != at]) for at in incomplete}
+            design.write(at, gaps[at], random.choice(cells[design.observed[at], at], len(gaps[at])))
+        self.steps = []
+        for nest in reversed(list(_nests(design.gaps, incomplete))):
+            columns = list(nest)
+            # Where a record lacks only part of a nest, the rest of it helps.
+            self.steps += [
+                step(at, np.setdiff1d(gaps[at], rows, assume_unique=True), present, [])
+                for at, rows in nest.items()
+                if len(rows) < len(gaps[at])
+            ]
+            self.steps += [
+                step(at, nest[at], present, columns[: columns.index(at)]) for at in reversed(columns)
+            ]
         # A column that the site lacks says nothing about the others, so it is drawn once, after them.
-        self.lacking = {at: regression(at, present + lacking[:done]) for done, at in enumerate(lacking)}
-        self.terms = np.flatnonzero(np.isin(design.column_of[: design.drawn], present))
-        self.together = np.flatnonzero(design.gaps[incomplete].sum(axis=0) > 1)
-        # The more of a column is drawn together with others, the longer the chain remembers its last draw.
-        worst = max(
-            (design.gaps[at, self.together].sum() / design.observed[at].sum() for at in incomplete), default=0
-        )
-        self.cycles = int(min(1 + worst / 1.5, 4))
+        self.last_steps = [
+            step(at, gaps[at], present + lacking[:done], []) for done, at in enumerate(lacking)
+        ]
 
     def draws(self, count: int) -> Iterator[Floats]:
-        is_chained = len(self.chained) > 1
-        for number in range(-_BURN_IN if is_chained else 0, count):
-            for _ in range(self.cycles):
-                self._redraw_together()
-                for _ in range(2 if is_chained else 1):
-                    self._sweep(self.chained)
-            if number >= 0:
-                self._sweep(self.lacking)
-                yield self._applicable()
+        for _ in range(_BURN_IN if len(self.steps) > 1 else 0):
+            self._take(self.steps)
+        for _ in range(count):
+            self._take(self.steps + self.last_steps)
+            yield self._applicable()
 
-    def _sweep(self, regressions: dict[int, Regression]) -> None:
-        for position, regression in regressions.items():
-            rows = self.rows[position]
-            regression.refit(self.random)
-            cells = regression.sample(rows, self.random)
-            self._meet_conditions(position, regression, cells)
-            self.cells[rows, position] = cells
-            self.design.write(position, rows, cells)
+    def _take(self, steps: list[_Step]) -> None:
+        for step in steps:
+            step.regression.refit(self.random)
+            cells = step.regression.sample(step.rows, self.random)
+            self._meet_conditions(step, cells)
+            self.cells[step.rows, step.position] = cells
+            self.design.write(step.position, step.rows, cells)
 
-    def _redraw_together(self) -> None:
-        """Restart records with several gaps from one joint Gaussian draw.
-
-        Weight and BMI, drawn in turns, would each hold the other where it was. The sweeps that follow make
-        the values valid again.
-        """
-        design, terms = self.design, self.terms
-        if not len(self.together) or len(self.cells) < 3 * len(terms):
-            return
-        matrix = design.matrix[terms]
-        weights = self.random.standard_exponential(len(self.cells), np.float32)  # a Bayesian bootstrap
-        weights /= weights.sum()
-        mean = matrix @ weights
-        matrix -= mean[:, None]
-        covariance = ((matrix * weights) @ matrix.T).astype(np.float64)
-        covariance += np.diag(1e-4 * np.diag(covariance) + 1e-6)
-        gaussian, root = Gaussian.of(np.zeros(len(terms)), covariance), np.linalg.cholesky(covariance)
-        for block in blocks(len(self.together), len(terms)):
-            rows = self.together[block]
-            gaps = design.gaps[:, rows][design.column_of[terms]].T
-            # A free draw becomes a conditional one when it is moved to agree with the known values.
-            free = self.random.standard_normal(gaps.shape) @ root.T
-            moved = gaussian.fill(np.where(gaps, np.nan, matrix[:, rows].T - free))
-            records, places = np.nonzero(gaps)
-            design.matrix[terms[places], rows[records]] = (moved + free)[gaps] + mean[places]
-
-    def _meet_conditions(self, position: int, regression: Regression, cells: Floats) -> None:
+    def _meet_conditions(self, step: _Step, cells: Floats) -> None:
         """Redraw, in place, the cells that would make a recorded value of another column inapplicable."""
-        rows = self.rows[position]
+        position, rows, regression = step
         conditions = [
             (self.needed[dependant, rows], wanted)
             for dependant, other, wanted in self.design.conditions
@@ -162,6 +142,27 @@ class _Chain:
                 break
             cells[wrong] = np.nan
         return cells
+
+
+def _nests(gaps: NDArray[np.bool_], columns: list[int]) -> Iterator[dict[int, Integers]]:
+    """Columns that go missing together, most gaps first. Each has the records that lack it and all before it.
+
+    Weight and BMI, each drawn from the other, would hold each other where they started. So in those records
+    a nest is drawn from its last column to its first, each without the ones that are still to come.
+    """
+    counts = gaps.sum(axis=1)
+    left = sorted(columns, key=lambda at: -counts[at])
+    while left:
+        first = left.pop(0)
+        nest = {first: (rows := np.flatnonzero(gaps[first]))}
+        while left:
+            shared = gaps[np.ix_(left, rows)].sum(axis=1)
+            shared[shared < _NESTED * counts[left]] = 0
+            if not shared.any():
+                break
+            joining = left.pop(int(shared.argmax()))
+            nest[joining] = rows = rows[gaps[joining, rows]]
+        yield nest
 
 
 def _needed(design: Design) -> NDArray[np.bool_]:

@@ -4,6 +4,7 @@ import math
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import lapack
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.draws.design import Design
@@ -12,6 +13,7 @@ from platform_node.maths.draws.prior import Prior
 _RIDGE = 0.04  # the precision of a weak prior on each slope: a standard deviation of 5
 _ROUNDING = 1e-5  # more ridge, as a share of the diagonal, which covers sums in single precision
 _FEWEST_DONORS = 30
+_ANALYSED = 4  # about so many terms are in the later analysis too, where their errors do not weaken it
 
 
 class Regression(Protocol):
@@ -44,6 +46,9 @@ class Linear:
         self.has_donors = len(cells) >= _FEWEST_DONORS
         self.is_zero = (cells == 0) & (column.type == "number") & (self.low <= 0 <= self.high)
         self.has_zeros = self.has_donors and self.is_zero.any() and (cells >= 0).all()
+        kinds = [design.layout.columns[at] for at in design.column_of[prior.predictors[:-1]]]
+        numeric = [kind.role == "outcome" and kind.type == "number" and not kind.event for kind in kinds]
+        self.outcome = numeric.index(True) if any(numeric) else -1
         # The values to which draws are rounded: an ordinal's levels, or what has been measured here.
         self.grid = np.arange(len(column.levels), dtype=np.float64)
         if column.type == "number" and self.has_donors:
@@ -65,10 +70,12 @@ class Linear:
         change = (self.deviation * random.standard_normal(len(fit)) @ root).astype(np.float32) @ terms
         if self.has_donors:
             # A skewed column is flat at one end of its estimates and steep at the other, so one more term
-            # lets them bend. It is made orthogonal to the others, which spares a second fit.
-            spread = float(fitted.std()) + 1e-6
-            bend = np.sqrt(1 + ((fitted - fitted.mean()) / spread) ** 2)
-            bend -= (root @ (terms @ (weights * bend)) @ root).astype(np.float32) @ terms
+            # lets them bend. If an outcome is a number, the bend lies along what only that outcome tells.
+            along = (root[:, self.outcome] @ root).astype(np.float32) @ terms if self.outcome >= 0 else fitted
+            squares = (along - along.sum() / len(along)) ** 2
+            bend = np.sqrt(1 + squares * (len(along) / (squares.sum() + 1e-20)))
+            bend -= (root @ (terms @ (weights * bend)) @ root).astype(np.float32) @ terms  # spares a refit
+            spread = math.sqrt(_variance(fitted)) + 1e-6
             information = float(self.seen @ bend**2) + (self.deviation / spread) ** 2 + 1e-6
             slope = float((self.seen * bend) @ (actual - fitted)) / information
             fitted += min(max(slope, -spread), spread) * bend  # any more would turn one end around
@@ -76,8 +83,9 @@ class Linear:
             self._choose_donors(fitted[self.rows], random)
             # Errors in the fitted and in the drawn slopes both spread the draws, which would weaken the
             # column's coefficient in an analysis. The residuals shrink by as much.
-            excess = 2 * float(change[self.gaps].var()) - float(change[self.rows].var())
-            self.residuals *= math.sqrt(min(max(1 - excess / (self.residuals.var() + 1e-12), 0.5), 1))
+            excess = 2 * _variance(change[self.gaps]) - _variance(change[self.rows])
+            excess *= max(1 - _ANALYSED / len(terms), 0)
+            self.residuals *= math.sqrt(min(max(1 - excess / (_variance(self.residuals) + 1e-12), 0.5), 1))
         self.expected = fitted + change
 
     def _choose_donors(self, estimates: Floats, random: np.random.Generator) -> None:
@@ -86,7 +94,7 @@ class Linear:
         donors = random.integers(len(estimates), size=len(estimates))
         self.donors = donors = donors[np.argsort(estimates[donors])]
         self.estimates = estimates[donors]
-        self.residuals = residuals[donors] + (residuals.mean() - residuals[donors].mean())
+        self.residuals = residuals[donors] + (residuals.sum() - residuals[donors].sum()) / len(donors)
 
     def sample(self, rows: Integers, random: np.random.Generator) -> Floats:
         expected = self.expected[rows]
@@ -94,10 +102,14 @@ class Linear:
             return self._valid(expected + self.deviation * random.standard_normal(len(rows)))
         count = len(self.donors)
         reach = max(int(math.sqrt(count) / 2), 5)
-        places = np.searchsorted(self.estimates, expected).clip(reach, count - reach)
+        places = np.minimum(np.maximum(self.estimates.searchsorted(expected), reach), count - reach)
         places += random.integers(-reach, reach, len(rows))
         cells = self._valid(expected + self.residuals[places])
-        return np.where(self.is_zero[self.donors[places]], 0, cells) if self.has_zeros else cells
+        if self.has_zeros:
+            # A donor's zero is copied, except by a patient whose estimate lies well above the donor's.
+            near = expected - self.estimates[places] < self.deviation / 2
+            cells[self.is_zero[self.donors[places]] & near] = 0
+        return cells
 
     def _valid(self, standard: Floats) -> Floats:
         if self.column.type == "ordinal":
@@ -179,7 +191,7 @@ class _Split:
         change = (random.standard_normal(len(root)) @ root).astype(np.float32)
         # Averaged over draws, uncertain slopes flatten the curve. It is made steeper by as much.
         variances = chances * (1 - chances)
-        flattening = float((trials * variances**2).sum() / (trials @ variances) * (change @ terms).var())
+        flattening = float(trials @ variances**2 / (trials @ variances)) * _variance(change @ terms)
         self.drawn = self.fitted * (1 + min(flattening, 0.3)) + change
         # Uncertain slopes would make a rare level commoner. So the intercept is fitted again to the drawn
         # slopes, and then given its own uncertainty.
@@ -214,11 +226,20 @@ def _pseudo_weights(design: Design, position: int, prior: Prior) -> Floats:
 
 def _inverse_root(information: Floats) -> Floats:
     """R such that R'R is the posterior covariance, once the ridge is added. The constant has next to none."""
-    ridge = _ROUNDING * np.diag(information).astype(np.float64) + _RIDGE
-    ridge[-1] -= 0.999 * _RIDGE
-    return np.linalg.inv(np.linalg.cholesky(information + np.diag(ridge)))
+    precision = information.astype(np.float64)
+    diagonal = precision.reshape(-1)[:: len(precision) + 1]
+    diagonal += _ROUNDING * diagonal + _RIDGE
+    diagonal[-1] -= 0.999 * _RIDGE
+    root: Floats = lapack.dtrtri(np.linalg.cholesky(precision), lower=True)[0]
+    return root
+
+
+def _variance(values: Floats) -> float:
+    """A third of the time of NumPy's own, which counts in a chain of thousands of small steps."""
+    centred = values - values.sum() / len(values)
+    return float(centred @ centred) / len(values)
 
 
 def _expit(logits: Floats) -> Floats:
-    chances: Floats = 1 / (1 + np.exp(-logits.clip(-15, 15)))
+    chances: Floats = 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -15), 15)))
     return chances
