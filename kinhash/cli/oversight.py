@@ -49,7 +49,8 @@ def review(
     """Show what approving a study would mean: who gets what, and what risk remains. Sends nothing."""
     from kinhash.api.exports import Export, study_of
     from kinhash.reports.pages import check_page_path, write_page
-    from kinhash.reports.review import describe, review_page, review_text
+    from kinhash.reports.review import review_page, review_text
+    from platform_node.wording.review import describe
 
     if mapping and not data:
         raise StudyError("--map says how to read an export, so name the export with --data.")

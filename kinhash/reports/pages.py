@@ -1,19 +1,19 @@
 """Renders pages that need no other file, and in which a study's text stays text."""
 
-from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup
 
 from kinhash_protocol.errors import StudyError
 from kinhash_server.charts import STYLESHEET
 from kinhash_server.storage.files import written_whole
+from platform_node.wording.words import FILTERS
 
 TEMPLATES = Environment(
-    loader=PackageLoader("kinhash.reports"),
+    loader=ChoiceLoader([PackageLoader("kinhash.reports"), PackageLoader("platform_node.wording")]),
     autoescape=select_autoescape(["html"], default_for_string=False),
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -43,16 +43,5 @@ def write_page(html: str, path: Path) -> None:
         raise StudyError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
-def figure(value: float | str) -> str:
-    """A setting or a count as it would be typed."""
-    return value if isinstance(value, str) else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-
-
-def series(names: Sequence[object], most: int = 12) -> str:
-    """As in a sentence: a, b and c."""
-    words = [str(name) for name in names[:most]] + [f"{len(names) - most:,} more"] * (len(names) > most)
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-TEMPLATES.filters |= {"figure": figure, "series": series}
+TEMPLATES.filters |= FILTERS
 TEMPLATES.globals |= {"version": version("kinhash"), "charts_css": Markup(STYLESHEET)}

@@ -5,7 +5,8 @@ from markupsafe import escape
 
 from kinhash.reports.clusters import cluster_report
 from kinhash.reports.pages import TEMPLATES
-from kinhash.reports.review import describe, review_page
+from kinhash.reports.review import review_page
+from platform_node.wording.review import describe
 from tests.kit import make_study
 from tests.reports.kit import awkward_study, clusters_of, facts_of
 from tests.server.test_charts import GALLERY

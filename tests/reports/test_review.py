@@ -6,10 +6,11 @@ import pytest
 
 from kinhash import KinhashError
 from kinhash.cli.oversight import _approve_command
-from kinhash.reports.amendments import changes
-from kinhash.reports.review import describe, review_page, review_text
+from kinhash.reports.review import review_page, review_text
 from platform_node.maths.accounting import cost_of, epsilon_of
 from platform_node.maths.budget import shares_of
+from platform_node.wording.amendments import changes
+from platform_node.wording.review import describe
 from tests.kit import COLUMNS, eventually, make_people, make_study
 from tests.maths.sparse_data import study_of
 from tests.reports.kit import MARKUP, Page, awkward_study, facts_of, run

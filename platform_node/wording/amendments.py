@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from kinhash.api.exports import study_of
 from kinhash_protocol.differences import differences
 from kinhash_protocol.study import Study
 
@@ -19,8 +18,8 @@ class Change(NamedTuple):
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:
-    """`old` and `new` each have a `definition`, a `protocol`, and `members` with the fingerprints of their keys."""
-    before, after = study_of(old), study_of(new)
+    """Each has a `definition`, a `protocol`, and `members` with the fingerprints of their keys."""
+    before, after = (Study.from_mapping(each["definition"], "the manifest") for each in (old, new))
     found = list(_members(old["members"], new["members"]))
     if old["protocol"] < new["protocol"]:
         found.insert(0, _upgrade(after))
