@@ -133,5 +133,5 @@ def test_numbers_that_may_hold_a_thousands_point_are_refused(desk):
     folder = omop(desk, MEASUREMENT.replace(",", ";"))
     desk.save(PERSON.replace(",", ";").replace(str(BORN), "1.970"), "omop/PERSON.csv")
     problems = desk.problems(folder, STUDY, MAPPING + "unit = { kg = 2 }")
-    assert "'born 1.970-01-01' is not" in problems
+    assert "'born 1.97-01-01' is not" in problems
     assert "'71.125 (times 2)' is not" in problems

@@ -243,7 +243,8 @@ def _dates(table: Table, kind: str) -> Field:
 
 
 def _age(until: str | None, year: str | None, month: str | None, day: str | None) -> int | str | None:
-    parts = (re.sub(r"[.,]0$", "", part).zfill(2) for part in (year, month, month and day) if part)
+    given = filter(None, (year, month, month and day))
+    parts = (str(as_text(key_of(part.replace(",", ".")))).zfill(2) for part in given)
     if not year or not until:
         return None
     if re.fullmatch(r"\d{4}(-\d\d){0,2}", born := "-".join(parts)):

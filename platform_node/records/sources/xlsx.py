@@ -77,8 +77,8 @@ class Markup:
     def _check_size(self, sheet: str, xml: bytes) -> None:
         most = _EMPTY_CELLS + len(xml) // 2
         # Nearly every sheet lies within 104 columns and a number of rows that a quick search can confirm.
-        first, *others = str(most // 104)
-        far = rf'<c r="(?:[A-Z]{{3}}|[D-Z][A-Z]|[A-Z]+(?:[{first}-9]|\d\d)\d{{{len(others)}}})'
+        rows = str(most // 104)
+        far = rf'<c r="(?:[A-Z]{{3}}|[D-Z][A-Z]|[A-Z]+(?:[{rows[0]}-9]|\d\d)\d{{{len(rows) - 1}}})'
         if _holds(xml, far):
             filled = rb'"[^<>]*(?<!/)>'
             last = max({b"A", *re.findall(rb'<c r="([A-Z]+)\d+' + filled, xml)}, key=_column)
