@@ -7,6 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from kinhash.evaluation.population import Population
 from kinhash_protocol.study import Study
 from platform_node.maths.cells import Integers, dense
+from platform_node.records.drafting.roles import sounds_like_outcome
 
 _IMPLIED = 0.9  # of the records that lack one column, the share that must lack the other
 _CORRELATION = 0.5  # between the two columns' gaps
@@ -15,14 +16,14 @@ _FEWEST_GAPS = 10
 
 def outcomes_of(study: Study, named: list[int]) -> list[int]:
     """The columns that are unknown when a patient arrives, given the targets that the user has named."""
-    columns = list(study.columns.values())
-    if declared := [at for at, column in enumerate(columns) if column.role == "outcome"]:
+    if declared := [at for at, column in enumerate(study.columns.values()) if column.role == "outcome"]:
         return declared
-    # Without roles, a weight of 0 is how a study keeps its outcomes out of the matching.
+    # Without roles, the signs are a name such as "died", and the weight of 0 that keeps one out of matching.
     return [
         at
-        for at, column in enumerate(columns)
-        if at in named or (column.weight == 0 and column.role == "baseline")
+        for at, (name, column) in enumerate(study.columns.items())
+        if at in named
+        or (column.role == "baseline" and (column.weight == 0 or sounds_like_outcome(name, column.label)))
     ]
 
 

@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 
 from kinhash_protocol import limits
 from platform_node.maths.cells import Arrays, Floats, Integers
+from platform_node.maths.k_means import k_means, nearest, snap
 from platform_node.maths.model import ClusterCells
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 from platform_node.maths.randomness import Stream
 
-_BLOCK = 4096
 _RESTARTS = 12
 _MARGIN = 3.0  # a cluster's size must pass min_group by this many standard deviations of its noise
-_USUAL_K = 8  # more clusters than this are seldom asked for, so their sizes get twice the noise
+_USUAL_K = 8  # more clusters than this are seldom asked for, so they get fewer restarts and more noise
 _empty: Callable[[], Any] = partial(np.empty, 0)
 
 
@@ -84,7 +84,7 @@ class Clustering:
 
     def assign(self, embedding: Floats) -> Integers:
         """Each record's cluster, or -1 if there are none."""
-        return _nearest(embedding, self.centres) if len(self.sizes) else np.full(len(embedding), -1)
+        return nearest(embedding, self.centres) if len(self.sizes) else np.full(len(embedding), -1)
 
 
 def cluster_cells(
@@ -116,12 +116,13 @@ def cluster_cells(
     bits = sum(affordable >= 2**bit for bit in range(1, 9))
     radius = math.sqrt(scatter) * (min(max(population / (1000 * noise), 1.15), 3) if noise else 20)
     lengths = np.sqrt(np.einsum("ij,ij->i", embedding, embedding, dtype=np.float64))
+    reach = math.sqrt(scatter) * (2.5 if noise else 40)  # where a length is clipped
     kept = radius / np.maximum(lengths, radius)
 
     members, count = _first_buckets(embedding, covariance, max(bits, 2), key), 2 ** max(bits, 2)
     for number, part in enumerate(shares, 1):
         # A record adds to one cell: a count, its point clipped to `radius`, and its squared length.
-        squares = np.minimum(lengths / (2 * radius), 1) ** 2
+        squares = np.minimum(lengths / reach, 1) ** 2
         columns = [np.full(len(kept), 0.4), 0.4 * squares]
         sums = [np.bincount(members, column, count) for column in columns]
         sums += [np.bincount(members, column * kept / radius, count) for column in embedding.T]
@@ -134,11 +135,13 @@ def cluster_cells(
         sizes = np.maximum(sizes[full], 1)
         # Cells differ little along a thin axis, so most of what shows there is noise.
         trust = between / (between + (radius * blur / sizes[:, None]) ** 2)
-        centres = _snap((total[full, 2:] @ axes * trust) @ axes.T * (radius / sizes)[:, None], scatter)
+        centres = snap((total[full, 2:] @ axes * trust) @ axes.T * (radius / sizes)[:, None], scatter)
         if number < len(shares):
-            members, count = _nearest(embedding, centres), len(centres)
-    if population > 3000 * noise:
-        scatter = max(float(total[:, 1].sum() / 0.4 / sizes.sum()) * (2 * radius) ** 2, 1e-12)
+            members, count = nearest(embedding, centres), len(centres)
+    # The expected scatter is good to about a fifth, and the measured one corrects it as far as noise allows.
+    unit = reach**2 / 0.4 / math.fsum(sizes)
+    doubt = len(total) * (unit * blur / (0.2 * scatter)) ** 2
+    scatter = max(scatter + (math.fsum(total[:, 1]) * unit - scatter) / (1 + doubt), 1e-12)
     # Records of cells that were too small to keep go to a spare cell, which is left out.
     members = np.where(full, np.cumsum(full) - 1, len(sizes))[members]
     found = yield from profiler(members, np.append(sizes, 0), np.vstack([centres, np.zeros(dimensions)]))
@@ -179,7 +182,7 @@ def count_members(
     centres = [_centres(cells, member) for member in partitions]
     ks = np.array([len(member) for member in partitions])
     weights = np.where(ks > _USUAL_K, 0.5, 1.0)
-    counts = np.concatenate([np.bincount(_nearest(embedding, own), minlength=len(own)) for own in centres])
+    counts = np.concatenate([np.bincount(nearest(embedding, own), minlength=len(own)) for own in centres])
     # A record adds each k's weight to one of that k's counts.
     sensitivity, each = math.sqrt(weights @ weights), np.repeat(weights, ks)
     total = (yield Sum("cluster sizes", counts * each, sensitivity, share)) / each
@@ -230,27 +233,30 @@ def _candidates(
 def _partitions(cells: ClusterCells, k: int, min_group: int) -> Iterator[Floats]:
     """Weighted k-means of the cells, from k clusters down to one. Each result is clusters by cells."""
     noise = cells.noise if isinstance(cells, MeasuredCells) else 0.0
-    points = _snap(cells.centres, cells.scatter)
+    points = snap(cells.centres, cells.scatter)
     weights = np.maximum(np.rint(cells.sizes), 1)
-
-    def too_small(member: Floats) -> NDArray[np.bool_]:
-        return np.asarray(member @ weights - _MARGIN * noise * np.sqrt(member.sum(axis=1)) < min_group)
 
     count = min(k, len(points), int(weights.sum() // min_group))
     while count > 0:
-        best, most = None, -1.0
-        for draws in Stream(bytes(32), "k-means").uniform(_RESTARTS, count):
-            pull = weights
-            for _ in range(3):
-                member = _k_means(points, pull, draws, cells.scatter)
-                small = too_small(member)
-                if not small.any():
-                    break
-                # Outliers that took a cluster for themselves lose their pull, and so join the nearest.
-                pull = np.where(member[small].any(axis=0), 2.0**-20, pull)
-            between = math.fsum((member @ weights) * (_centres(cells, member) ** 2).sum(axis=1))
-            if not small.any() and between > most:
-                best, most = member, between
+        draws = Stream(bytes(32), "k-means").uniform(
+            _RESTARTS if count <= _USUAL_K else _RESTARTS // 3, count
+        )
+        pull, best, most = np.tile(weights, (len(draws), 1)), None, -1.0
+        for _ in range(3):
+            member, centres = k_means(points, pull, draws, cells.scatter)
+            sizes = member @ weights
+            small = (sizes > 0) & (sizes - _MARGIN * noise * np.sqrt(member.sum(axis=2)) < min_group)
+            failed = small.any(axis=1)
+            for run in np.flatnonzero(~failed):
+                if (between := math.fsum(sizes[run] * (centres[run] ** 2).sum(axis=1))) > most:
+                    best, most = member[run, sizes[run] > 0], between
+            if not failed.any():
+                break
+            # Outliers that took a cluster for themselves lose their pull, and so join the nearest.
+            pull, draws = (
+                np.where((small[..., None] * member).any(axis=1), 2.0**-20, pull)[failed],
+                draws[failed],
+            )
         if best is not None:
             yield best
         count = (count if best is None else len(best)) - 1
@@ -258,7 +264,7 @@ def _partitions(cells: ClusterCells, k: int, min_group: int) -> Iterator[Floats]
 
 def _centres(cells: ClusterCells, member: Floats) -> Floats:
     weights = member * np.maximum(np.rint(cells.sizes), 1)
-    return _snap(weights @ _snap(cells.centres, cells.scatter) / weights.sum(axis=1)[:, None], cells.scatter)
+    return snap(weights @ snap(cells.centres, cells.scatter) / weights.sum(axis=1)[:, None], cells.scatter)
 
 
 def _first_buckets(embedding: Floats, covariance: Floats, bits: int, key: bytes) -> Integers:
@@ -273,24 +279,6 @@ def _first_buckets(embedding: Floats, covariance: Floats, bits: int, key: bytes)
         planes = [spread * NormalDist().inv_cdf(step / count) for step in range(1, count)]
         buckets = buckets * count + np.searchsorted(planes, place)
     return buckets
-
-
-def _k_means(points: Floats, weights: Floats, draws: Floats, scatter: float) -> Floats:
-    """Clusters by cells, 1 where the cell belongs. Seeded as in k-means++, with one draw per cluster."""
-    chosen, distances = [], np.ones(len(points))
-    for draw in draws:
-        odds = np.cumsum(weights * distances)
-        chosen.append(int(np.searchsorted(odds, draw * odds[-1])))
-        latest = ((points - points[chosen[-1]]) ** 2).sum(axis=1)
-        distances = np.minimum(distances, latest) if len(chosen) > 1 else latest
-    labels = _nearest(points, points[chosen])
-    for _ in range(50):
-        member: Floats = (labels == np.unique(labels)[:, None]).astype(np.float64)
-        centres = _snap((member * weights) @ points / (member @ weights)[:, None], scatter)
-        before, labels = labels, _nearest(points, centres)
-        if np.array_equal(before, labels):
-            break
-    return member
 
 
 def _profiles(cells: ClusterCells, member: Floats, min_group: int) -> Floats:
@@ -322,20 +310,3 @@ def _may_lack(
     # A cluster cannot lack a column if it is much larger than the number of gaps in all.
     possible = (sizes.sum() - even.sum(axis=0)) > sizes[:, None] / 2
     return np.asarray(possible & (odds > math.log(0.25)))
-
-
-def _snap(points: Floats, scatter: float) -> Floats:
-    """Round to a binary grid, on which products are exact, so that every BLAS breaks ties the same way."""
-    step = 2.0 ** (math.frexp(scatter)[1] // 2 - 14)
-    snapped: Floats = np.rint(points / step) * step
-    return snapped
-
-
-def _nearest(points: Floats, centres: Floats) -> Integers:
-    half = (centres**2).sum(axis=1) / 2
-    labels = np.empty(len(points), np.intp)
-    for start in range(0, len(points), _BLOCK):
-        closeness = points[start : start + _BLOCK] @ centres.T
-        closeness -= half
-        labels[start : start + _BLOCK] = closeness.argmax(axis=1)
-    return labels
