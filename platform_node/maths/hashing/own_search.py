@@ -179,7 +179,9 @@ def scan(
 
 def _shuffled(rows: Integers) -> Integers:
     """Without this, ties would go to the top of a file, which may be sorted by an outcome."""
-    keyed: Integers = Stream(bytes(32), "hashing/ties").words(len(rows)) << np.uint64(32) | rows.astype(np.uint64)
+    keyed: Integers = Stream(bytes(32), "hashing/ties").words(len(rows)) << np.uint64(32) | rows.astype(
+        np.uint64
+    )
     keyed.sort()
     return keyed.astype(np.uint32).astype(np.int32)
 
