@@ -1,5 +1,6 @@
 """`cohort`: how many patients like this one each site has, what they are like, and what happened to them."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +72,9 @@ async def cohort(request: Request, patient: Patients) -> Cohort:
     check_matchable(request.serving, patient)
     positions, fetched = await groups.fetch_groups(request, index, patient, "cohort", batch=False)
     ((_, buckets, kept),) = fetched
-    found = cohorts.cohort(groups.region_groups(request, index, fetched.heard, buckets, kept), patient.cells)
+    region = groups.region_groups(request, index, fetched.heard, buckets, kept)
+    # The first cohort of a region fits its bands, which in a large study would hold up the node.
+    found = await asyncio.to_thread(cohorts.cohort, region, patient.cells)
     sites = [SiteCount(site, people, request.node.contacts.of(site)) for site, people in found.sites.items()]
     outcomes = [
         Outcome(
@@ -134,7 +137,9 @@ def _notes(found: cohorts.Cohort) -> list[str]:
         )
     if not found.people:
         notes.append("There are too few patients like this one to describe.")
-    if found.outcomes or found.survival:
+    if found.whole_study:
+        notes.append("This study is too small to pick out patients like this one, so the cohort is everyone.")
+    elif found.outcomes or found.survival:
         notes.append(
             "The cohort is alike first in the risk that the shared model gives from baseline columns."
         )

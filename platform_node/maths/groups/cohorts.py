@@ -16,7 +16,7 @@ from platform_node.maths.cells import Cells, Floats, Integers, dense
 from platform_node.maths.groups import intervals
 from platform_node.maths.groups.neighbours import SWAMPED, RegionGroups, answering
 from platform_node.maths.groups.plan import Plan
-from platform_node.maths.groups.tallies import Amount, Level, Levels, Time
+from platform_node.maths.groups.tallies import Amount, Level, Levels, Time, noisiness
 from platform_node.maths.groups.totals import Totals
 
 _CLEAR = 6  # a figure needs this many people for each standard deviation of the noise in their count
@@ -57,6 +57,7 @@ class Cohort:
     sites: dict[str, int]  # 0 where a site has too few to tell from none
     site_noise: float  # the standard deviation of the noise in each site's count
     means: Floats  # of each feature; NaN where hidden, and for treatments and outcomes beside outcome rows
+    whole_study: bool  # the study is too small to be cut, so the cohort is everyone
     outcomes: list[OutcomeRow] = field(default_factory=list)
     survival: list[SurvivalRow] = field(default_factory=list)
     widened: list[str] = field(default_factory=list)  # outcomes whose figures are over a wider cohort
@@ -74,7 +75,7 @@ def cohort(groups: RegionGroups, record: Cells) -> Cohort:
     pooled = math.sqrt(answering(groups.parts[area]))  # all sites' noise over one's
     fewest = max(limits.NEIGHBOURS, plan.min_group)
     if not plan.bands:
-        order = np.argsort(-groups.area(area).closeness(position)[0], kind="stable")
+        order: Integers = np.argsort(-groups.area(area).closeness(position)[0], kind="stable")
         noises = groups.area(area).noise * np.sqrt(np.arange(1, len(order) + 1))
         sizes = plan.totals.sizes(totals).sum(axis=0)
         near = order[: _enough(sizes[order], np.maximum(noises / _PROFILE_NOISE, fewest))]
@@ -108,7 +109,7 @@ def _described(
     """The sizes and profile of the `near` groups or bands, from sites by all of those by entries."""
     plan, summed = groups.plan, noise * math.sqrt(len(near))
     sizes, size_noise = totals.sizes(entries[:, near]).sum(axis=1), totals.size_noise(summed)
-    clear = sizes.astype(int) * (sizes >= max(plan.min_group, 2 * size_noise))
+    clear = sizes.astype(int) * (sizes >= max(plan.min_group, 2.5 * size_noise))
     everyone = round(sizes.sum()) if sizes.sum() >= max(plan.min_group, 3 * pooled * size_noise) else 0
 
     people, offsets = (own[near] for own in totals.read(entries.sum(axis=0), pooled * noise))
@@ -117,9 +118,10 @@ def _described(
     features, means = plan.features, np.full(plan.features.width, np.nan)
     means[totals.tallied[shown]] = total[shown] / people.sum(axis=0)[shown]
     means = np.clip(means, features.low, features.high)
-    for column in np.flatnonzero(np.diff(features.starts) > 1):
+    for column in np.flatnonzero(np.diff(features.starts) > 1).tolist():
         means[features.span(column)] /= max(means[features.span(column)].sum(), 1e-9)
-    return Cohort(everyone, dict(zip(groups.sites, clear.tolist(), strict=True)), size_noise, means)
+    sites = dict(zip(groups.sites, clear.tolist(), strict=True))
+    return Cohort(everyone, sites, size_noise, means, plan.areas == len(centres) == 1)
 
 
 def _may_apply(plan: Plan, record: Floats, column: int) -> bool:
@@ -135,7 +137,9 @@ def _add_outcome(found: Cohort, plan: Plan, column: int, tallies: Floats, bands:
     outcome, name = tables[0].outcome, names[column]
     overall, each = plan.tallies.overall(column, tallies, noise)
     noises = each * np.sqrt(np.arange(1, len(tallies) + 1))
-    wanted = np.maximum(_WANTED * noises * math.sqrt(min(outcome.width, 3)), plan.min_group)
+    wanted = np.maximum(
+        _WANTED * noisiness(outcome) * noises * math.sqrt(min(outcome.width, 3)), plan.min_group
+    )
     used = _enough(overall.sum(axis=1), wanted, bands)
     tally = overall[:used].sum(axis=0)
 
@@ -172,7 +176,9 @@ def _rows(
     noise: float,
 ) -> Iterator[OutcomeRow]:
     name, column = list(plan.study.columns)[outcome.column], plan.features.columns[outcome.column]
-    shown = round(tally.sum()) >= max(plan.min_group, _CLEAR * noise * math.sqrt(len(tally)))
+    shown = round(tally.sum()) >= max(
+        plan.min_group, _CLEAR * noisiness(outcome) * noise * math.sqrt(len(tally))
+    )
     for code, category in enumerate(column.levels) if column.type == "category" else [(1, None)]:
         if not shown:
             figures = math.nan, math.nan, math.nan

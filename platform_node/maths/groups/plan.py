@@ -21,7 +21,7 @@ from platform_node.maths.budget import shares_of
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.features import Features
 from platform_node.maths.groups.bands import Bands
-from platform_node.maths.groups.tallies import Tallies
+from platform_node.maths.groups.tallies import Tallies, noisiness
 from platform_node.maths.groups.totals import Totals, length_of, units_of
 from platform_node.maths.hashing.population import draw_people
 from platform_node.maths.hashing.tree import Tree
@@ -34,8 +34,9 @@ _AREAS = 2_048  # bounds the release, whatever population the model claims
 _GROUPS = 512  # in an area, which bounds the work for one patient
 _GROUP_PEOPLE = 25
 _GROUP_NOISE = 0.35  # in standard deviations: the most that is planned for in a group's mean
-_BAND_PEOPLE = 200
+_BAND_PEOPLE = 150
 _BAND_NOISE = 0.025  # the most that is planned for in a band's rate
+_MOST_BAND_NOISE = 0.04  # the same in a small study
 _PROFILE = 0.25  # of the outcomes' share: what a band's count and its baseline columns take
 _ITEMS = 2_000
 _DRAWS = 1_024  # made-up people to an area, to whom its bands are fitted
@@ -69,8 +70,13 @@ class Plan:
             self.profile = Totals(self.features, model, baseline, clipped)
             self.band_width = self.profile.width + self.tallies.width
             nobody, noise = np.zeros((1, self.tallies.width)), self.tally_noise * math.sqrt(sites)
-            noise = max(self.tallies.overall(column, nobody, noise)[1] for column in self.tallies.tables)
-            self.band_people = max(_BAND_PEOPLE, noise / _BAND_NOISE, self.min_group)
+            noise = max(
+                self.tallies.overall(column, nobody, noise)[1] * noisiness(tables[0].outcome)
+                for column, tables in self.tallies.tables.items()
+            )
+            # Under eight bands, coarse bands cost a rate more than further noise does.
+            fewest = min(max(people / 15, noise / _MOST_BAND_NOISE), noise / _BAND_NOISE)
+            self.band_people = max(_BAND_PEOPLE, fewest, self.min_group)
             self.bands = 1 << _halvings(min(people / self.band_people, room / 2 / self.band_width))
 
         noise = self.group_noise * math.sqrt(sites)
@@ -108,7 +114,9 @@ class Plan:
     def expected(self, places: Floats, totals: Totals) -> Floats:
         """What the shared model expects of the tallied features at these places."""
         features = self.features
-        expected = np.clip(self.model.features_at(places), features.low, features.high, dtype=np.float64)
+        expected: Floats = np.clip(
+            self.model.features_at(places), features.low, features.high, dtype=np.float64
+        )
         levels = np.flatnonzero(np.diff(features.starts)[features.column_of] > 1)
         expected[:, levels] += 1e-9
         expected[:, levels] /= np.add.reduceat(expected, features.starts[:-1], axis=1)[
@@ -128,7 +136,7 @@ class Plan:
     @cached_property
     def _made_up(self) -> tuple[Floats, Integers]:
         """Positions drawn from the model, the same at every member, and their areas."""
-        count = min(max(_DRAWS * self.areas, 8 * _DRAWS), 128 * _DRAWS)
+        count = min(max(_DRAWS * self.areas, 8 * _DRAWS), 64 * _DRAWS)
         people = draw_people(self.model, Stream(bytes(32), "groups/bands"), count) * self.tree.step
         return people, self.tree.buckets(people) // self.area_size
 

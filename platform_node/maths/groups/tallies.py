@@ -19,7 +19,8 @@ from platform_node.maths.model import Model
 
 _ENTRIES = 12_000  # in the tables by treatment of one band, which must fit a region's part
 _TIMES = 8  # more points on a survival curve would each add noise
-_REACH = {"linear": 5, "log": 12}  # standard deviations from the mean at which a number is clipped
+_REACH = 4  # standard deviations from the mean at which a number is clipped
+_LONG_REACH = 9  # the same along a long tail
 
 Level: TypeAlias = bool | int | float | str
 
@@ -69,7 +70,8 @@ class Amount:
         if self.scores is not None:
             values = np.interp(values, np.arange(len(self.scores)), self.scores)
         t = np.clip((values - self.low) / (self.high - self.low), 0, 1)
-        return np.nan_to_num(np.column_stack([(1 - t) ** 2, 2 * t * (1 - t), t**2]))
+        terms: Floats = np.nan_to_num(np.column_stack([(1 - t) ** 2, 2 * t * (1 - t), t**2]))
+        return terms
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,13 @@ class Tallies:
         return np.average(sums, axis=0, weights=precisions), noise / math.sqrt(sum(precisions))
 
 
+def noisiness(outcome: Outcome) -> float:
+    """How many times a rate's people an outcome needs: a mean's noise grows with the span of its values."""
+    if not isinstance(outcome, Amount):
+        return 1.0
+    return min(max((outcome.high - outcome.low) / outcome.deviation / 4, 1), 3)
+
+
 def _share(outcome: Outcome) -> float:
     """A survival curve is not split by treatment, so it needs less."""
     return 0.6 if isinstance(outcome, Time) else 1.0
@@ -183,8 +192,12 @@ def _outcome(features: Features, model: Model, at: int, clipped: bool) -> Outcom
         return Time(at, event, edges if len(edges) > 1 else np.array([low, high]))
     if column.type == "ordinal":
         return Amount(at, low, high, deviation, scores(column))
-    reach = _REACH[column.scale] * deviation if clipped else math.inf
-    return Amount(at, max(mean - reach, low), min(mean + reach, high), deviation, None)
+    if not clipped:
+        return Amount(at, low, high, deviation, None)
+    # A mean that lies close to one end of the range is the sign of a long tail towards the other.
+    down = _LONG_REACH if high - mean < 2 * deviation else _REACH
+    up = _LONG_REACH if mean - low < 2 * deviation or column.scale == "log" else _REACH
+    return Amount(at, max(mean - down * deviation, low), min(mean + up * deviation, high), deviation, None)
 
 
 def _treatment(features: Features, model: Model, at: int) -> Treatment:

@@ -70,7 +70,8 @@ class Totals:
         return terms
 
     def sizes(self, entries: Floats) -> Floats:
-        return np.rint(entries[..., 0] * (self.length / self._count_weight))
+        sizes: Floats = np.rint(entries[..., 0] * (self.length / self._count_weight))
+        return sizes
 
     def read(self, entries: Floats, noise: float) -> tuple[Floats, Floats]:
         """From all of an area's groups by entries, each with this noise: two arrays of groups by features.

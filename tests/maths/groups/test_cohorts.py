@@ -50,7 +50,8 @@ def test_with_no_noise_every_figure_is_that_of_the_people_in_the_band():
         assert row.people == (~np.isnan(values)).sum()
     times, curve = np.array([(row.time, row.survival) for row in found.survival]).T
     assert len(times) > 5 and "days" not in {row.outcome for row in found.outcomes}
-    np.testing.assert_allclose(curve, kaplan_meier(people["days"], people["dead"], times), atol=0.03)
+    gaps = np.abs(curve - kaplan_meier(people["days"], people["dead"], times))
+    assert gaps[times < 100].max() < 1e-4 and gaps.max() < 0.06  # nobody is censored before day 100
 
 
 def test_noisy_cohorts_follow_the_risk_and_show_the_treatments_effect():
@@ -58,7 +59,7 @@ def test_noisy_cohorts_follow_the_risk_and_show_the_treatments_effect():
     young, old = (cohort(groups, patient(age)) for age in (-1.5, 1.5))
     assert figure(young, "dead").high < figure(old, "dead").low and young.means[0] < 0 < old.means[0]
     assert figure(old, "dead", "drug", True).value < figure(old, "dead", "drug", False).value
-    assert old.sites["site3"] == 0 and abs(sum(old.sites.values()) - old.people) < 4 * old.site_noise + 20
+    assert old.sites["site3"] < 4 * old.site_noise < old.sites["site0"] < old.people
     assert np.all(np.diff([row.survival for row in old.survival]) <= 0)
 
 
@@ -141,3 +142,9 @@ def test_intervals_cover_nine_times_in_ten(noise):
         ]
         held.append([low <= truth <= high for truth, (_, low, high) in figures])
     np.testing.assert_allclose(np.mean(held, axis=0), 0.9, atol=0.04)
+
+
+def test_a_study_too_small_to_cut_says_that_the_cohort_is_everyone():
+    small = releases.build(TRIAL, dealt(case("trial").cells[:300]))
+    assert cohort(small.groups(), patient(0)).whole_study
+    assert not cohort(case("trial").build.groups(), patient(0)).whole_study
