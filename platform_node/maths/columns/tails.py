@@ -20,7 +20,7 @@ _MOST = 0.35  # of the budget, if there are
 # Smooth tails: the log share of people on the second rung, its fall at each rung, and how the fall grows.
 _FIRST, _FALL, _BEND = (
     grid.reshape(-1, 1)
-    for grid in np.meshgrid(np.linspace(-6, -2, 17), np.linspace(0.6, 4, 18), [0, 0.1, 0.2, 0.4, 0.8])
+    for grid in np.meshgrid(np.linspace(-6, -2, 17), np.linspace(0.6, 4, 18), [0.1, 0.2, 0.3, 0.5, 0.8])
 )
 
 
@@ -56,7 +56,8 @@ def measure_tails(
     noise = budget.noise(1.0, spent) / weights[1:]
     for position, tallies, count, end in zip(chosen, total / weights[1:], people, far, strict=True):
         rungs = slice(np.count_nonzero(_LADDER[:-1] < end**2))
-        deviations[position] = _deviation(tallies[rungs], noise[rungs], _LADDER[1:][rungs], count)
+        squares = np.minimum(_LADDER[1:][rungs], end**2)  # no value lies past the range
+        deviations[position] = _deviation(tallies[rungs], noise[rungs], squares, count)
     return deviations, spent
 
 
