@@ -27,8 +27,11 @@ def check_output_path(path: Path) -> None:
         raise KinhashError(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write the kind of file that the suffix names, all or nothing, for its owner's eyes only."""
+def write_table(table: pd.DataFrame, path: Path, *, for_r: bool = False) -> None:
+    """Write the kind of file that the suffix names, all or nothing, for its owner's eyes only.
+
+    `for_r` writes text as R's read.csv expects it: NA for a gap, TRUE and FALSE, and no byte order mark.
+    """
     path = Path(path)
     check_output_path(path)
     index = [(name, level) for level, name in enumerate(table.index.names) if name is not None]
@@ -47,7 +50,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
             elif suffix == ".xlsx":
                 _write_sheet(arrow, file, str(draft.parent))
             else:
-                _write_text(arrow, file, "," if suffix == ".csv" else "\t")
+                _write_text(arrow, file, "," if suffix == ".csv" else "\t", for_r=for_r)
     except OSError as error:
         raise KinhashError(f"{path} cannot be written: {error.strerror or error}.") from None
 
@@ -87,13 +90,19 @@ def _cells(values: Values, delimiter: str) -> Values:
     return pc.if_else(pc.match_substring_regex(text, f'["{delimiter};\t\r\n]'), quoted, text)
 
 
-def _write_text(table: Any, file: IO[bytes], delimiter: str) -> None:
+def _write_text(table: Any, file: IO[bytes], delimiter: str, *, for_r: bool) -> None:
     # pyarrow's writer quotes either all text or none, and its numbers cannot be mended.
     header = _cells(pa.array(table.column_names, pa.string()), delimiter).to_pylist()
-    file.write((delimiter.join(header) + "\r\n").encode("utf-8-sig"))  # Excel needs the mark to see UTF-8
+    encoding, gap = ("utf-8", "NA") if for_r else ("utf-8-sig", "")  # Excel needs the mark to see UTF-8
+    file.write((delimiter.join(header) + "\r\n").encode(encoding))
     for batch in table.to_batches(_BATCH_CELLS // max(table.num_columns, 1) + 1):
-        cells = [_cells(column, delimiter) for column in batch.columns]
-        rows = pc.binary_join_element_wise(*cells, delimiter, null_handling="replace")
+        cells = [
+            pc.if_else(column, "TRUE", "FALSE")
+            if for_r and column.type == pa.bool_()
+            else _cells(column, delimiter)
+            for column in batch.columns
+        ]
+        rows = pc.binary_join_element_wise(*cells, delimiter, null_handling="replace", null_replacement=gap)
         lines = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\r\n")
         file.writelines([lines[0].as_buffer(), b"\r\n"] if len(rows) else [])
 

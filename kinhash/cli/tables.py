@@ -47,7 +47,7 @@ def fill(
         else:
             result = ask(home, "draw", study=study, columns=columns, draws=draws, seed=seed)
             table = frames.long_form(result, flags=flags)
-        write_table(table, output)
+        write_table(table, output, for_r=draws is not None)
     records = len(result["arrays"]["ids"])
     if as_json:
         return print_json({"output": output, "records": records, **table.attrs})
