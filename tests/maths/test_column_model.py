@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 from platform_node.maths.clusters import group
-from platform_node.maths.columns.conditionals import Conditionals
-from platform_node.maths.columns.gaussian import Gaussian
-from platform_node.maths.columns.model import fit
+from platform_node.maths.columns.model import ColumnModel, fit
 from platform_node.maths.features import Features
 from platform_node.maths.private_sum import Budget
 from tests.maths import dense_data
@@ -77,7 +75,7 @@ def test_a_record_embeds_alone_as_in_a_batch_whatever_its_columns_of_weight_zero
     np.testing.assert_allclose(alone, model.embed(SHOWN)[:60], atol=1e-6)
 
 
-def test_corrections_find_what_no_straight_line_can(model, calibration):
+def test_a_site_finds_what_no_straight_line_can(model, calibration):
     # The best line leaves the whole spread of "bent", which is a V in the other columns.
     errors = error(model.estimate(SHOWN, calibration), *map(FEATURES.encode_dense, (TRUTH, SHOWN)))
     assert errors[2] < 0.65 * TRUTH[:, 2].std()
@@ -144,7 +142,7 @@ def test_profiles_cover_columns_of_weight_zero_among_those_to_whom_they_apply():
 def test_the_stored_form_is_plain(model, calibration):
     for name, array in (model.arrays() | calibration).items():
         assert re.fullmatch("[a-z_]+", name)
-        assert array.dtype.kind in "fiu"
+        assert array.dtype.kind in "fiub"
         assert array.ndim
         assert np.isfinite(array).all()
 
@@ -218,22 +216,6 @@ def test_rounding_differences_between_sites_stay_small(independent):
     np.testing.assert_allclose(other.embed(cells[:50]), model.embed(cells[:50]), atol=1e-5)
 
 
-def test_gaps_and_held_out_columns_match_the_textbook_formula():
-    covariance = np.cov(factors(500, 80).T)
-    gaussian, starts = Gaussian.of(np.full(80, 0.1), covariance), np.r_[0, 3:81]
-    points = hidden(factors(4, 80, seed=1), np.array([[0], [0.1], [0.5], [0.9]]))
-    points[:, :3] = [[1, 2, 3], [np.nan] * 3, [0, 1, 0], [1, 1, 1]]
-    expected, variances, _ = Conditionals(gaussian, starts).hold_out(points, np.ones(78, bool))
-    for row, point in enumerate(points):
-        for own in (np.arange(3), np.array([40])):
-            rest = np.setdiff1d(np.flatnonzero(~np.isnan(point)), own)
-            slopes = np.linalg.solve(covariance[rest][:, rest], covariance[rest][:, own])
-            assert expected[row, own] == pytest.approx(0.1 + (point[rest] - 0.1) @ slopes)
-        assert variances[row, 38] == pytest.approx(covariance[40, 40] - covariance[40, rest] @ slopes[:, 0])
-    gaps = np.isnan(points)
-    np.testing.assert_allclose(gaussian.fill(points)[gaps], expected[gaps], atol=1e-3)
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_a_small_table_is_scaled_well_enough_to_weigh_its_columns_alike(seed):
     cells = factors(500, 10)
@@ -259,3 +241,27 @@ def test_a_site_of_five_healthy_records_does_not_rule_out_illness(model):
     asked = TRUTH[TRUTH[:, 1] > 1.5]
     asked[:, 7] = np.nan
     assert model.estimate(asked, model.calibrate(site))[:, FEATURES.starts[7]].mean() > 0.6
+
+
+def test_a_model_and_calibration_of_the_first_release_still_load(model):
+    stored = {name: array for name, array in model.arrays().items() if name != "curves"}
+    earlier = ColumnModel.from_arrays(MIXED, stored | {"correction_values": np.zeros((96, 32, 13))})
+    assert not earlier.calibration_is_current({"site_slopes": np.ones(13), "alone_used": np.zeros(0)})
+    calibration = earlier.calibrate(SHOWN[:1000])
+    assert earlier.calibration_is_current(calibration)
+    errors = error(earlier.estimate(SHOWN, calibration), *map(FEATURES.encode_dense, (TRUTH, SHOWN)))
+    assert errors[1] < 0.45 * TRUTH[:, 1].std()
+
+
+def test_a_value_beyond_the_range_counts_as_extreme_and_not_as_a_gap(model, calibration):
+    records = np.tile([np.nan, 0.0, *[np.nan] * 7], (4, 1))
+    records[:, 1] = np.nan, 20, 1e9, np.inf
+    gap, end, *beyond = predicted(model, records, calibration, [0]).expected[:, 0]
+    assert beyond == pytest.approx([end, end])
+    assert end > gap + 15
+
+
+def test_drift_is_each_column_s_shift_in_deviations(model):
+    moved = TRUTH[:4000] + 7.5 * np.eye(9)[0]
+    moved[:, 2] = np.nan
+    assert model.drift(moved)[:6] == pytest.approx([0.5, 0, 0, 0, 0, 0], abs=0.06)

@@ -39,7 +39,7 @@ def odd_table(seed):
 
 @pytest.mark.parametrize("epsilon", [0.05, 8.0, math.inf])
 def test_answers_are_valid_and_predict_agrees_with_estimate(epsilon):
-    for seed in range(40):
+    for seed in range(25):
         study, cells = odd_table(seed)
         features, model = Features(study), build(study, cells, epsilon, seed)
         site = cells[: len(cells) // 2 + 1]

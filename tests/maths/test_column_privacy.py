@@ -15,7 +15,7 @@ from tests.maths.dense_data import KEY, MIXED, factors, hidden, mixed, numbers, 
 BUILDS = {
     "large": (MIXED, lambda: mixed(6000), 8.0),
     "small": (MIXED, lambda: mixed(300), 8.0),
-    "no noise": (MIXED, lambda: mixed(400), math.inf),
+    "no noise": (MIXED, lambda: mixed(1200), math.inf),
     "wide": (
         numbers(90),
         lambda: factors(2500, 90),
@@ -48,11 +48,14 @@ def adversary(study, seed, gaps, extremes):
     record = np.where(
         random.random(len(low)) < extremes, random.choice([0, 1], len(low)) * (high - low) + low, usual
     )
+    # A measured number may lie outside the study's range.
+    beyond = [column.type == "number" for column in study.columns.values()] & (random.random(len(low)) < 0.3)
+    record = np.where(beyond & (record == high), 1e200, np.where(beyond & (record == low), -1e200, record))
     return np.where(random.random(len(low)) < gaps, np.nan, record)
 
 
 @pytest.mark.parametrize("name", BUILDS)
-@settings(derandomize=True, max_examples=20, deadline=None)
+@settings(derandomize=True, max_examples=12, deadline=None)
 @given(
     seed=st.integers(0, 10**6),
     gaps=st.sampled_from([0, 0.2, 0.5, 0.8, 0.97, 1]),

@@ -81,3 +81,9 @@ def test_records_survive_being_stored(layout):
     records = Records.from_arrays(Records(np.array([b"a", b"007", "é".encode()]), layout(table)).arrays())
     assert records.ids.tolist() == [b"a", b"007", "é".encode()] and type(records.cells) is type(layout(table))
     np.testing.assert_array_equal(dense(records.cells), table)
+
+
+def test_a_whole_number_decodes_to_the_nearest_one_within_its_range():
+    features = Features(study_of({"births": {"type": "number", "range": [-0.5, 20.7], "whole": True}}))
+    decoded = features.decode(np.array([[-3], [-0.4], [1.6], [99], [NAN]]))
+    assert [str(value) for value in decoded[:, 0]] == ["0.0", "0.0", "2.0", "20.0", "nan"]

@@ -7,15 +7,18 @@ alone. It also straightens long tails first, which makes laboratory values far m
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns import covariance
-from platform_node.maths.columns.conditionals import WIDE, Conditionals, HeldOut
+from platform_node.maths.columns.conditionals import Conditionals, HeldOut
 from platform_node.maths.columns.coordinates import CLIP, Coordinates
 from platform_node.maths.columns.entries import Entries
 from platform_node.maths.columns.gaussian import Gaussian
+from platform_node.maths.columns.layout import WIDE
 from platform_node.maths.columns.shared import Estimates
 
 _FEWEST = 8  # a column with fewer values at this site keeps the federation's scale
@@ -30,8 +33,8 @@ class Alone:
     """A Gaussian over the site's own points: `(straightened coordinates - centres) / units`."""
 
     starts: Integers  # of each column
-    tailed: Integers  # the coordinates that are straightened, to asinh((x - origin) / bend)
-    origins: Floats
+    outcomes: NDArray[np.bool_]  # by column
+    origins: Floats  # a coordinate is straightened to asinh((x - origin) / bend), if it has a bend
     bends: Floats
     centres: Floats
     units: Floats
@@ -44,14 +47,10 @@ class Alone:
     def fit(cls, at: Coordinates, shared: Gaussian, points: Floats) -> "Alone":
         """From the unclipped points of at least one record."""
         counts = np.count_nonzero(~np.isnan(points), axis=0)
-        found = {
-            place: way
-            for place in np.flatnonzero(at.is_number & (counts >= 4 * _FEWEST))
-            if (way := _straightening(points[~np.isnan(points[:, place]), place]))
-        }
-        tailed, (origins, bends) = np.array(list(found), np.intp), np.reshape(list(found.values()), (-1, 2)).T
-        straight = points.copy()
-        straight[:, tailed] = np.arcsinh((points[:, tailed] - origins) / bends)
+        origins, bends = np.zeros((2, at.width))
+        for place in np.flatnonzero(at.is_number & (counts >= 4 * _FEWEST)):
+            origins[place], bends[place] = _straightening(points[~np.isnan(points[:, place]), place])
+        straight = _straightened(points, origins, bends)
 
         def pooled(variances: Floats) -> Floats:
             return np.add.reduceat(variances, at.starts[:-1])[at.column_of]
@@ -64,7 +63,16 @@ class Alone:
         prior = shared.covariance / np.outer(spreads, spreads)
         own, depth = np.zeros(at.width), counts[at.starts[:-1]].astype(np.float64)
         start = cls(
-            at.starts, tailed, origins, bends, centres, units, own, np.linalg.inv(prior), depth, depth
+            at.starts,
+            at.layout.is_outcome,
+            origins,
+            bends,
+            centres,
+            units,
+            own,
+            np.linalg.inv(prior),
+            depth,
+            depth,
         )
         points = start.own_points(points)
 
@@ -83,7 +91,7 @@ class Alone:
 
         def error(option: Alone) -> float:
             judged = points[: min(_JUDGES, 20_000 // at.width + 10)]
-            held = option.conditionals(at).hold_out(judged, np.ones(len(depth), bool))
+            held = option.conditionals.hold_out(judged, np.ones(len(depth), bool))
             return float(np.nansum((option.left_out(held, judged).expected - judged) ** 2))
 
         weights = [at.width * each for each in _WEIGHTS]
@@ -93,32 +101,29 @@ class Alone:
 
     def own_points(self, points: Floats) -> Floats:
         """Unclipped shared points, on this site's scale."""
-        own = points.copy()
-        own[:, self.tailed] = np.arcsinh((points[:, self.tailed] - self.origins) / self.bends)
+        own = _straightened(points, self.origins, self.bends)
         own -= self.centres
         own /= self.units
         return own.clip(-CLIP, CLIP, out=own)
 
-    def conditionals(self, at: Coordinates) -> Conditionals:
-        return Conditionals(Gaussian(self.mean, self.precision), at.starts, at.layout.is_outcome)
+    @cached_property
+    def conditionals(self) -> Conditionals:
+        return Conditionals(Gaussian(self.mean, self.precision), self.starts, self.outcomes)
 
-    def estimates(
-        self, at: Coordinates, entries: Entries, conditionals: Conditionals, held: HeldOut
-    ) -> Estimates:
+    def estimates(self, entries: Entries, held: HeldOut) -> Estimates:
         """What `conditionals` found, in the federation's standard features."""
-        points = held.expected.clip(-CLIP, CLIP) * self.units + self.centres
-        deviations = np.sqrt(held.variances) * self.units[at.starts[:-1]]
-        if len(self.tailed):
-            columns, straight = at.column_of[self.tailed], points[:, self.tailed]
-            grown = self.bends * np.exp(np.minimum(deviations[:, columns], self.units[self.tailed]) ** 2 / 2)
-            points[:, self.tailed] = self.origins + grown * np.sinh(straight)
-            deviations[:, columns] *= grown * np.cosh(straight)
-        return Estimates(
-            entries.from_features(at.standard(points)),
-            entries.from_columns(deviations),
-            *conditionals.losses(entries.from_columns(held.variances), entries.columns),
-            entries.from_columns(held.distances),
-        )
+        first = self.starts[entries.columns]
+        variances, points = entries.from_columns(held.variances), held.expected * self.units + self.centres
+        expected, deviations = entries.from_points(points), np.sqrt(variances) * self.units[first]
+        if len(own := (self.bends[first] > 0).nonzero()[0]):
+            first = first[own]
+            centres, units = self.centres[first], self.units[first]
+            straight = np.minimum(np.maximum(expected[own], centres - CLIP * units), centres + CLIP * units)
+            grown = self.bends[first] * np.exp(np.minimum(deviations[own], units) ** 2 / 2)
+            expected[own] = self.origins[first] + grown * np.sinh(straight)
+            deviations[own] *= grown * np.cosh(straight)
+        losses = self.conditionals.losses(variances, entries.columns)
+        return Estimates(expected, deviations, *losses, entries.from_columns(held.distances))
 
     def left_out(self, held: HeldOut, whole: Floats) -> HeldOut:
         """For records of the fit, whose `whole` own points are given: as if each had been left out.
@@ -126,29 +131,37 @@ class Alone:
         As in any regression, that divides its residuals by 1 less its leverage.
         """
         kept = np.maximum(1 - (1 + held.distances) / self.depth, 0.05)
-        residuals = np.nan_to_num(whole - held.expected)
+        residuals = np.where(np.isnan(whole), 0, whole - held.expected)
         shift = residuals * np.repeat(1 / kept - 1, np.diff(self.starts), axis=1)
         return HeldOut(held.expected - shift, held.variances, held.distances / kept)
 
     def relevance(self) -> Floats:
-        """Columns by coordinates: how much each bears on the column, mostly by their partial correlation."""
+        """How much each coordinate bears on each column, and then each column as a whole."""
         links = np.zeros(self.precision.shape)
         for matrix, weight in (self.precision, 1), (np.linalg.inv(self.precision), 0.1):
             squares = matrix**2 / np.outer(np.diag(matrix), np.diag(matrix))
             links += weight * squares**2 / (squares + 4 / self.depth.max())  # less what chance would give
         widths = np.diff(self.starts)
         column_of = np.repeat(np.arange(len(widths)), widths)
+        own = column_of == np.arange(len(widths))[:, None]
+        links = (np.add.reduceat(links, self.starts[:-1]) + 0.002) * ~own
         # One contrast among very many levels means nothing by itself.
-        usable = (column_of != np.arange(len(widths))[:, None]) & (widths[column_of] <= WIDE)
-        relevance: Floats = (np.add.reduceat(links, self.starts[:-1]) + 0.002) * usable
-        return relevance
+        return np.hstack(
+            [links * (widths[column_of] < WIDE), np.add.reduceat(links, self.starts[:-1], axis=1)]
+        )
 
 
-def _straightening(values: Floats) -> tuple[float, float] | None:
-    """The origin and bend that leave a long upper tail least skewed. None if there is no such tail."""
+def _straightened(points: Floats, origins: Floats, bends: Floats) -> Floats:
+    straight, own = points.copy(), bends.nonzero()[0]
+    straight[:, own] = np.arcsinh((points[:, own] - origins[own]) / bends[own])
+    return straight
+
+
+def _straightening(values: Floats) -> tuple[float, float]:
+    """The origin and bend that leave a long upper tail least skewed. Zeros if there is no such tail."""
     values = values[:1000]
     if not np.ptp(values) or _skewness(values[None])[0] < _SKEWED:
-        return None
+        return 0, 0
     origin, bends = float(np.sort(values)[len(values) // 100]), _BENDS * values.std()
     return origin, float(bends[np.abs(_skewness(np.arcsinh((values - origin) / bends[:, None]))).argmin()])
 

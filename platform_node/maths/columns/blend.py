@@ -1,6 +1,7 @@
 """How far a site follows the federation's estimate, how far its own Gaussian's, and what it adds to both."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,13 @@ class Blend:
     shared: Floats
     own: Floats
     offsets: Floats
+
+    @cached_property
+    def own_part(self) -> Floats:
+        """From 0 to 1: how far the site's Gaussian, and not the federation, says how large an error is."""
+        spare = 0.05 * (self.shared < 1)  # where neither counts, the site's is the safer
+        part: Floats = (self.own + spare) / (self.own + self.shared + spare)
+        return part
 
     def of(self, features: Integers, shared: Floats, own: Floats) -> Floats:
         return self.shared[features] * shared + self.own[features] * own + self.offsets[features]

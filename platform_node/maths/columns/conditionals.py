@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.gaussian import EXACT_GAPS, Gaussian, Group
-
-WIDE = 12  # a category with more coordinates is too costly to set aside for each pattern of gaps
+from platform_node.maths.columns.layout import WIDE
 
 
 class HeldOut(NamedTuple):
@@ -29,8 +28,8 @@ class Conditionals:
         self._outcomes = np.broadcast_to(outcomes, len(starts) - 1)  # columns that are never predictors
         self.gaussian, self._starts, self._widths = gaussian, starts, np.diff(starts)
         self._diagonal = np.diag(gaussian.precision)
-        self._category_widths = [width for width in np.unique(self._widths) if 1 < width <= WIDE]
-        self._widest = int(self._widths.argmax()) if self._widths.max(initial=0) > WIDE else None
+        self._category_widths = [width for width in np.unique(self._widths) if 1 < width < WIDE]
+        self._widest = int(self._widths.argmax()) if self._widths.max(initial=0) >= WIDE else None
 
     def hold_out(self, points: Floats, columns: NDArray[np.bool_], *, exact: bool = True) -> HeldOut:
         """Every gap, and the observed cells of the `columns` marked. Other entries are unspecified.

@@ -22,7 +22,7 @@ class Coordinates:
         source[layout.logs] = layout.width + np.arange(len(layout.logs))
         self.centres, self.units = scale.means[source], scale.deviations[source]
         self.errors = scale.errors[source]
-        self._levels: list[tuple[slice, slice, Floats]] = []
+        self.contrasts: dict[int, tuple[slice, Floats]] = {}  # by category: its coordinates, and their basis
         self._first_feature = np.flatnonzero(
             (layout.category < 0) | (np.diff(layout.column_of, append=-1) == 0)
         )
@@ -36,7 +36,7 @@ class Coordinates:
             if column.type == "category":
                 self.units[span] = np.sqrt((self.units[span] ** 2).sum())
                 basis = _contrasts(len(column.levels))
-                self._levels.append((slice(*self.starts[position : position + 2]), span, basis))
+                self.contrasts[position] = slice(*self.starts[position : position + 2]), basis
                 lookups.extend(
                     (basis - (basis * self.centres[span]).sum(1)[:, None]) / self.units[span.start]
                 )
@@ -54,10 +54,8 @@ class Coordinates:
         self.measured = self.known & (
             self.errors < np.maximum(0.15 * self.units, 0.03 * layout.is_probability)
         )
-        # The range of each coordinate, and of each standard feature.
-        self.least, self.most = np.full((2, self.width), [[-CLIP], [CLIP]])
-        self.least[self._coded] = [lookup.min() for lookup in lookups]
-        self.most[self._coded] = [lookup.max() for lookup in lookups]
+        self._clips = np.where(self.is_number, CLIP, np.inf)
+        # The range of each standard feature.
         ends = np.array([layout.low, layout.high])
         ends[:, layout.logs] = layout.logarithms(ends[:, layout.logs])
         self.low, self.high = (ends - self.centres) / self.units
@@ -70,16 +68,21 @@ class Coordinates:
             points[:, self._logs] = self.layout.logarithms(points[:, self._logs])
         points -= self._shift
         points /= self._unit
-        points.clip(-clip, clip, out=points)
+        if clip < np.inf:
+            points.clip(-clip, clip, out=points)
         points[:, self._coded] = self._lookup.take(codes + self._stretches)
         return points
+
+    def clipped(self, points: Floats) -> Floats:
+        """Points that were encoded with no clip, as if with the usual one."""
+        return np.minimum(np.maximum(points, -self._clips), self._clips)
 
     def standard(self, points: Floats) -> Floats:
         """Records by features, in `units` from `centres`."""
         standard = np.empty((len(points), self.layout.width), points.dtype)
         standard[:, self._first_feature] = points
-        for own, span, basis in self._levels:
-            standard[:, span] = points[:, own] @ basis
+        for column, (own, basis) in self.contrasts.items():
+            standard[:, self.layout.span(column)] = points[:, own] @ basis
         return standard
 
     def features(self, standard: Floats) -> Floats:
@@ -101,7 +104,8 @@ class Coordinates:
     def independent(self) -> Floats:
         """The covariance that the coordinates would have if the columns were unrelated."""
         covariance = np.eye(self.width)
-        for own, span, basis in self._levels:
+        for column, (own, basis) in self.contrasts.items():
+            span = self.layout.span(column)
             odds = self.centres[span]
             covariance[own, own] = basis @ (np.diag(odds) - np.outer(odds, odds)) @ basis.T
             covariance[own, own] /= self.units[span.start] ** 2

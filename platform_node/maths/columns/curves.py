@@ -9,15 +9,14 @@ import math
 import numpy as np
 
 from platform_node.maths.cells import Floats
-from platform_node.maths.columns.conditionals import WIDE
 from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.entries import Entries
 from platform_node.maths.columns.sampling import digests
-from platform_node.maths.columns.shared import KNOTS, SharedEstimator
+from platform_node.maths.columns.shared import KNOTS, SharedEstimator, bent
 from platform_node.maths.private_sum import Budget, Rounds, Sum
 
 _MOST_FEATURES = 160  # beyond this, errors cost too much to compute and noise hides them
-_ENOUGH = 25_000  # records, where noise is slight
+_ENOUGH = 12_000  # records, where noise is slight
 _MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard normal error
 _COUNT = 0.5  # the length of a record's counts, beside errors of length 1
 _AMPLITUDES = np.array([0.003, 0.03, 0.08, 0.2, 0.5])  # that a curve may have, in deviations
@@ -27,7 +26,7 @@ _FADING = np.array([[1, 0.5, 0.05, 0], [1, 1, 1, 1]])
 
 def can_learn(coordinates: Coordinates) -> bool:
     widths = coordinates.layout.widths
-    return len(widths) > 1 and 0 < widths[widths <= WIDE + 1].sum() <= _MOST_FEATURES
+    return len(widths) > 1 and 0 < widths[~coordinates.layout.is_wide].sum() <= _MOST_FEATURES
 
 
 def learn(
@@ -41,29 +40,29 @@ def learn(
     cells, words = (part[words >> np.uint64(32) < rate * 2**16] for part in (cells, words))
     patterns = shared.gap_patterns
     choice = (words % np.uint64(3 * len(patterns))).astype(np.intp)
-    hidden = patterns[choice % len(patterns)] & (choice < len(patterns))[:, None] | layout.is_outcome
+    hidden = patterns[choice % len(patterns)] & (choice < len(patterns))[:, None]
 
-    narrow = layout.widths <= WIDE + 1
-    entries = Entries(layout, ~np.isnan(cells) & narrow)
-    straight, knots = shared.straight(at.encode(np.where(hidden, np.nan, cells)), entries, narrow)
-    actual = entries.from_features(at.standard(at.encode(cells)))
+    narrow = ~layout.is_wide
+    entries = Entries(at, np.where(hidden, np.nan, cells), ~np.isnan(cells) & narrow)
+    straight, actual = shared.straight(entries), entries.from_points(at.encode(cells))
+    eased, knots = shared.eased(entries, straight), shared.knots(entries, straight)
     # Clipping biases rare events and long tails, so it is only as tight as the noise makes worthwhile.
     looseness = min(max(round(math.sqrt(rate * population / (600 * noise + 1e-9)), 1), 1.3), 20)
     length = looseness * math.sqrt(narrow.sum())
     count = _COUNT / math.sqrt(layout.widths[narrow].sum())
+    tallies = knots.add_up(np.full(len(actual), 0.9999 * count), layout.width)
     measured = ~layout.is_probability[entries.features]
 
     curves = np.zeros((2, layout.width, KNOTS[0] * KNOTS[1]))
     counts = np.zeros(curves.shape[1:])
     for number in (1, 2):
-        errors = (
-            actual - shared.bent(straight, entries.features, knots, curves).expected
-        ) / straight.deviations
+        expected = eased.expected if number == 1 else bent(entries, eased, knots, curves).expected
+        errors = (actual - expected) / straight.deviations
         terms = [errors] if number == 1 else [errors, (np.abs(errors) - _MEAN_SIZE) * measured]
         lengths = np.sqrt(np.bincount(entries.rows, np.square(terms).sum(axis=0), len(cells)))
         weights = 1 / np.maximum(1.0001 * lengths, length)[entries.rows]  # the margin covers rounding
         sums = [knots.add_up(term * weights, layout.width) for term in terms]
-        sums.append(knots.add_up(np.full(len(errors), 0.9999 * count), layout.width))
+        sums.append(tallies)
         # A record's errors are cut to length 1. Sharing them and its counts among knots only shortens them.
         sensitivity = math.hypot(1, _COUNT)
         total = yield Sum(f"errors along the curves, round {number}", np.array(sums), sensitivity, share / 2)
@@ -71,7 +70,7 @@ def learn(
         counts += (total[-1] / count - counts) / number
         for curve, own, unit, fading in zip(curves, total[:-1], (1, _MEAN_SIZE), _FADING, strict=False):
             curve += _smoothed(own * length, counts, blur * length, blur / count, fading) / unit
-    return curves
+    return curves.astype(np.float32)
 
 
 def _smoothed(sums: Floats, counts: Floats, noise: float, count_noise: float, fading: Floats) -> Floats:

@@ -56,10 +56,10 @@ class Gaussian:
         self, gaps: NDArray[np.bool_], fewest: int = 1, most: int = EXACT_GAPS, room: int = 0
     ) -> Iterator[Group]:
         """Records with equally many gaps, in blocks that leave room for `room` numbers per gap."""
-        counts, packed = np.count_nonzero(gaps, axis=1), np.packbits(gaps, axis=1)
-        rows = np.flatnonzero((counts >= fewest) & (counts <= most))
-        rows = rows[np.lexsort((*packed[rows].T, counts[rows]))]
-        for alike in np.split(rows, np.flatnonzero(np.diff(counts[rows])) + 1) if len(rows) else ():
+        order, counts, packed = by_pattern(gaps)
+        first, last = counts[order].searchsorted([fewest, most + 1])
+        rows = order[first:last]
+        for alike in np.split(rows, np.diff(counts[rows]).nonzero()[0] + 1) if len(rows) else ():
             count = counts[alike[0]]
             for block in blocks(len(alike), (count + 1) * max(count, room)):
                 own = alike[block]
@@ -89,6 +89,16 @@ class Gaussian:
             direction = scaled + size / (before + 1e-30) * direction
         centred[rows] += solution
         return rows
+
+
+def by_pattern(gaps: NDArray[np.bool_]) -> tuple[Integers, Integers, Integers]:
+    """An order of records by how many gaps they have, then by which; those counts; and the gaps as words."""
+    padded = np.zeros((len(gaps), -(-gaps.shape[1] // 32) * 32), bool)
+    padded[:, : gaps.shape[1]] = gaps
+    words = np.packbits(padded.ravel()).view(np.uint32).reshape(len(gaps), padded.shape[1] // 32)
+    counts = np.bitwise_count(words).sum(axis=1, dtype=np.int16)
+    # Sorting by halves of words is quicker, as NumPy then needs no comparisons.
+    return np.lexsort((*words.view(np.uint16).T, counts)), counts.astype(np.intp), words
 
 
 def _dots(left: Floats, right: Floats) -> Floats:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from kinhash_protocol.study import Study
-from platform_node.maths.cells import Floats
+from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.features import Features, scores
 
+WIDE = 13  # a category with more levels gets simpler treatment, as the full one would cost too much
 _BLOCK_ENTRIES = 2**18
 _NEVER_CERTAIN = 1e-3
 
@@ -19,6 +20,8 @@ def blocks(count: int, width: int) -> Iterator[slice]:
 
 
 class Layout(Features):
+    """A study's features, with what the models need to know of each."""
+
     def __init__(self, study: Study) -> None:
         super().__init__(study)
         types = np.array([column.type for column in self.columns])[self.column_of]
@@ -33,42 +36,46 @@ class Layout(Features):
         self._cell_range = np.where(self.is_number, [self.low, self.high], [[0], [np.inf]])[
             :, self.starts[:-1]
         ]
-        self._whole = self.starts[:-1][[column.whole for column in self.columns]]
-        ordinals: dict[tuple[object, ...], list[int]] = {}
-        for position in np.flatnonzero(types[self.starts[:-1]] == "ordinal"):
-            ordinals.setdefault(self.columns[position].levels, []).append(position)
-        self._ordinals = [(scores(self.columns[alike[0]]), self.starts[alike]) for alike in ordinals.values()]
-        self._margin = _NEVER_CERTAIN * self.is_probability
-        self._margin /= self.widths[self.column_of]
+        self.is_wide = self.widths > WIDE
+        # The scales that an interval's ends must lie on: kind 0 is none, then whole numbers, then ordinals'.
+        ordinals = {column.levels: column for column in self.columns if column.type == "ordinal"}
+        self._steps = [None, *map(scores, ordinals.values())]
+        kinds = {levels: kind for kind, levels in enumerate(ordinals, 2)}
+        by_column = [
+            kinds[each.levels] if each.type == "ordinal" else int(each.whole) for each in self.columns
+        ]
+        self._kinds = np.array(by_column)[self.column_of]
+        margin = _NEVER_CERTAIN * self.is_probability / self.widths[self.column_of]
+        self._least, self._most = self.low + margin, self.high - margin
 
     def within_range(self, cells: Floats) -> Floats:
         """Cells with each number that lies outside its declared range moved to the nearer end."""
-        inside: Floats = np.clip(cells, *self._cell_range)
-        return inside
+        return np.minimum(np.maximum(cells, self._cell_range[0]), self._cell_range[1])
 
     def logarithms(self, values: Floats) -> Floats:
         """Values of the log-scale columns, on that scale."""
         logarithms: Floats = np.log(np.clip(values, self.low[self.logs], self.high[self.logs]) + self.offsets)
         return logarithms
 
-    def valid(self, features: Floats) -> Floats:
-        """Numbers within range, and probabilities that are never certain and add up to 1."""
-        features = np.clip(features, self.low + self._margin, self.high - self._margin)
-        if np.any(levels := self.category >= 0):
-            totals = np.add.reduceat(features, self.starts[:-1], axis=1)
-            features[:, levels] /= totals[:, self.column_of[levels]]
-        return features
+    def valid(self, values: Floats, features: Integers | slice = slice(None)) -> Floats:
+        """Values of these features: numbers within range, and probabilities that are never certain."""
+        return np.minimum(np.maximum(values, self._least[features]), self._most[features])
 
-    def interval(self, expected: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """The ends of intervals, within range and around their estimates.
+    def interval(
+        self, features: Integers, expected: Floats, low: Floats, high: Floats
+    ) -> tuple[Floats, Floats]:
+        """The ends of intervals for these features, within range and around their estimates.
 
         Ends move in to the levels or whole numbers between them, as the nearest would cover well over 90%.
         """
-        low, high = np.clip(low, self.low, self.high), np.clip(high, self.low, self.high)
-        for steps, own in self._ordinals:
-            margin = 1e-6 * (steps[1:] - steps[:-1]).min()  # an end that was fitted to a level keeps it
-            low[:, own] = steps[np.searchsorted(steps[:-1], low[:, own] - margin)]
-            high[:, own] = steps[np.searchsorted(steps[1:], high[:, own] + margin)]
-        if len(own := self._whole):
-            low[:, own], high[:, own] = np.ceil(low[:, own] - 1e-6), np.floor(high[:, own] + 1e-6)
+        low, high = np.minimum(np.maximum([low, high], self.low[features]), self.high[features])
+        kinds = self._kinds[features]
+        for kind in np.bincount(kinds)[1:].nonzero()[0].tolist():
+            own = (kinds == kind + 1).nonzero()[0]
+            if (steps := self._steps[kind]) is None:
+                low[own], high[own] = np.ceil(low[own] - 1e-6), np.floor(high[own] + 1e-6)
+            else:
+                margin = 1e-6 * (steps[1:] - steps[:-1]).min()  # an end that was fitted to a level keeps it
+                low[own] = steps[steps[:-1].searchsorted(low[own] - margin)]
+                high[own] = steps[steps[1:].searchsorted(high[own] + margin)]
         return np.minimum(low, expected), np.maximum(high, expected)

@@ -1,9 +1,9 @@
 """The model of a study with [columns]: how it is built, stored and asked."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar, get_type_hints
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from platform_node.maths import clusters
 from platform_node.maths.cells import Arrays, Cells, Floats, dense
 from platform_node.maths.clusters import MeasuredCells
 from platform_node.maths.columns import covariance, curves, profiles
-from platform_node.maths.columns.calibration import Calibration
+from platform_node.maths.columns.calibration import RECORDS, Calibration
 from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.embedding import Embedding
 from platform_node.maths.columns.gaussian import Gaussian
@@ -29,11 +29,9 @@ from platform_node.maths.private_sum import Budget, Rounds, Sum
 from platform_node.maths.randomness import Stream
 
 ENOUGH = 100_000  # records over all sites, beyond which a sample does as well. More, if noise is strong.
-_CALIBRATION_FORM = 2  # raise this whenever a stored calibration would be read differently
-_CALIBRATION_RECORDS = 10_000
+_CALIBRATION_FORM = 3  # raise this whenever a stored calibration would be read differently
 _UNSOUND = 0.6  # from this blur on, the shared model is no better than a site's few records
 _RECORDS_PER_ENTRY = 28
-_Part = TypeVar("_Part")
 
 
 def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["ColumnModel"]:
@@ -130,13 +128,11 @@ class ColumnModel:
         return self.embedding.features_at(places)
 
     def calibrate(self, cells: Cells) -> Arrays:
-        cells = _some(dense(cells), _CALIBRATION_RECORDS)
+        cells = _some(dense(cells), RECORDS)
         cells, arrays = cells[~np.isnan(cells).all(axis=1)], {"form": np.array([_CALIBRATION_FORM])}
         if len(cells):
             sound = 1.0 * (self.coordinates.measured & (self.blur < _UNSOUND))
-            found = Calibration.fit(self._shared, cells, sound)
-            for part in fields(found):
-                arrays |= _stored(part.name, getattr(found, part.name))
+            arrays |= _stored("site", Calibration.fit(self._shared, cells, sound))
         return arrays
 
     def calibration_is_current(self, calibration: Arrays) -> bool:
@@ -150,7 +146,7 @@ class ColumnModel:
 
     def drift(self, cells: Cells) -> Floats:
         at = self.coordinates
-        points = at.encode(_some(dense(cells), _CALIBRATION_RECORDS))
+        points = at.encode(_some(dense(cells), RECORDS))
         means = np.nansum(points, axis=0) / np.maximum(np.count_nonzero(~np.isnan(points), axis=0), 1)
         distances: Floats = np.sqrt(np.add.reduceat(means**2, at.starts[:-1]))
         return distances
@@ -164,10 +160,7 @@ class ColumnModel:
         for known, predictor in self._latest[:]:
             if known is calibration:
                 return predictor
-        own = None
-        if calibration.keys() - {"form"}:
-            kinds = get_type_hints(Calibration)
-            own = Calibration(**{name: _restored(name, kind, calibration) for name, kind in kinds.items()})
+        own = _restored("site", Calibration, calibration) if calibration.keys() - {"form"} else None
         predictor = Predictor(self._shared, self.blur, own)
         if own:
             self._latest[:] = [(calibration, predictor)]
@@ -203,12 +196,18 @@ class ColumnModel:
         )
 
 
-def _stored(prefix: str, part: Any) -> Arrays:
-    return {f"{prefix}_{each.name}": getattr(part, each.name) for each in fields(part)}
+def _stored(name: str, part: Any) -> Arrays:
+    """A dataclass of arrays, or of such dataclasses, with an array under each path of field names."""
+    if not is_dataclass(part):
+        return {name: part}
+    inner = (_stored(f"{name}_{each.name}", getattr(part, each.name)) for each in fields(part))
+    return {path: array for arrays in inner for path, array in arrays.items()}
 
 
-def _restored(prefix: str, kind: type[_Part], arrays: Arrays) -> _Part:
-    return kind(*(np.asarray(arrays[f"{prefix}_{each.name}"]) for each in fields(kind)))  # type: ignore[arg-type]
+def _restored(name: str, kind: Any, arrays: Arrays) -> Any:
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        return np.asarray(arrays[name])  # np.memmap slows small sums
+    return kind(*(_restored(f"{name}_{each.name}", each.type, arrays) for each in fields(kind)))
 
 
 def _some(cells: Floats, most: int) -> Floats:

@@ -6,89 +6,79 @@ import numpy as np
 from numpy.typing import NDArray
 
 from platform_node.maths.cells import Floats, Integers
-from platform_node.maths.columns.calibration import Adjusted, Calibration
+from platform_node.maths.columns.calibration import Calibration, unadjusted
 from platform_node.maths.columns.entries import Entries
+from platform_node.maths.columns.gaussian import by_pattern
 from platform_node.maths.columns.layout import blocks
+from platform_node.maths.columns.regression import NORMAL
 from platform_node.maths.columns.shared import Estimates, SharedEstimator
-from platform_node.maths.columns.tiers import NORMAL
+from platform_node.maths.columns.tiers import Adjusted
 from platform_node.maths.model import Prediction
+
+_MISFIT = 1 / 400  # no model of a risk is exactly right: at best it is worth about 400 like patients
 
 
 class Predictor:
     """The shared model with one site's calibration, or with none."""
 
     def __init__(self, shared: SharedEstimator, blur: float, calibration: Calibration | None) -> None:
-        self._shared, self._blur, self._calibration = shared, blur, calibration
-        self._at, self._layout = shared.coordinates, shared.coordinates.layout
+        at = self._at = shared.coordinates
+        self._shared, self._calibration, self._layout = shared, calibration, at.layout
         # A column is left blank if neither the build nor this site knows anything of it.
-        self._known = self._at.known[self._layout.starts[:-1]]
+        self._known = at.known[at.layout.starts[:-1]]
+        self._chance = 1 / np.maximum(at.counts[at.starts[:-1]], 1) + blur**2 / (2 * at.width)
         if calibration:
-            self._own = calibration.alone.conditionals(self._at)
             self._known |= calibration.alone.counts > 0
+            self._chance *= calibration.blend.shared[at.layout.starts[:-1]] ** 2
+            self._chance += calibration.blend.own[at.layout.starts[:-1]] ** 2 / calibration.alone.depth
 
     def estimate(self, cells: Floats) -> Floats:
         estimates = np.full((len(cells), self._layout.width), np.nan)
-        for rows, entries, _, own in self._answers(cells, np.isnan(cells), exact=False):
-            estimates[rows] = self._means(entries, own)
+        for places, entries, _, own in self._answers(cells, np.isnan(cells), exact=False):
+            estimates.put(places, self._means(entries, own))
         return estimates
 
     def predict(self, cells: Floats, asked: NDArray[np.bool_]) -> Prediction:
-        layout, found = self._layout, np.full((4, len(cells), self._layout.width), np.nan)
-        for rows, entries, shared, own in self._answers(cells, asked, exact=True):
+        found = np.full((4, len(cells), self._layout.width), np.nan)
+        for places, entries, shared, own in self._answers(cells, asked, exact=True):
             expected, features = self._means(entries, own), entries.features
             low, high = (self._at.values(own.expected + reach, features) for reach in (-own.below, own.above))
-            if len(risks := np.flatnonzero(layout.is_probability[features])):
-                doubts = self._doubts(entries, shared, own)[risks]
-                low[risks], high[risks] = _wilson(entries.from_features(expected)[risks], doubts)
-            found[0, rows] = expected
-            found[1, rows], found[2, rows] = layout.interval(
-                expected, entries.table(low), entries.table(high)
-            )
-            found[3, rows] = self._means(entries, Adjusted.none(shared))
+            if len(risks := self._layout.is_probability[features].nonzero()[0]):
+                # As in a regression, the doubt grows with the record's distance from the centre.
+                doubts = (1 + shared.distances) * self._chance[entries.columns] + own.leverages + _MISFIT
+                low[risks], high[risks] = _wilson(expected[risks], doubts[risks])
+            low, high = self._layout.interval(features, expected, low, high)
+            federation = self._means(entries, unadjusted(shared))
+            for table, values in zip(found, (expected, low, high, federation), strict=True):
+                table.put(places, values)
         return Prediction(*found)
 
     def _answers(
         self, cells: Floats, asked: NDArray[np.bool_], *, exact: bool
     ) -> Iterator[tuple[Integers, Entries, Estimates, Adjusted]]:
-        asked = asked & self._known
-        wanted = np.flatnonzero(asked.any(axis=1))
-        for block in blocks(len(wanted), self._layout.width):
+        """Block by block, with each entry's place in a table of records by features."""
+        asked, width = asked & self._known, self._layout.width
+        wanted = asked.any(axis=1).nonzero()[0]
+        if len(parts := list(blocks(len(wanted), 2 * min(width, 256)))) > 1:
+            wanted = wanted[by_pattern(np.isnan(cells)[wanted])[0]]  # records with the same gaps share work
+        for block in parts:
             rows = wanted[block]
-            part, entries = (
-                np.where(self._layout.is_outcome, np.nan, cells[rows]),
-                Entries(self._layout, asked[rows]),
-            )
-            observed = (asked[rows] & ~np.isnan(part)).any(axis=0)
-            shared = self._shared.estimate(self._at.encode(part), entries, observed, exact=exact)
-            if self._calibration:
-                own = self._calibration.adjust(
-                    self._shared, self._own, part, entries, shared, observed, exact=exact
-                )
-            else:
-                own = Adjusted.none(shared)
-            yield rows, entries, shared, own
+            entries = Entries(self._at, cells[rows], asked[rows], exact=exact)
+            shared = self._shared.estimate(entries)
+            own = self._calibration.adjust(self._shared, entries, shared) if self._calibration else None
+            yield rows[entries.rows] * width + entries.features, entries, shared, own or unadjusted(shared)
 
     def _means(self, entries: Entries, own: Adjusted) -> Floats:
-        """Records by features. On a log scale, the mean lies above the median by about half the variance."""
         expected, features = own.expected, entries.features
-        if len(self._layout.logs):
+        if len(self._layout.logs):  # there, the mean lies above the median by about half the variance
             units = self._at.units[features]
             lifts = np.minimum(own.variances * units**2, 4) / 2 / units
             expected = expected + lifts * self._layout.is_log[features]
-        return self._layout.valid(entries.table(self._at.values(expected, features)))
-
-    def _doubts(self, entries: Entries, shared: Estimates, own: Adjusted) -> Floats:
-        """The variance of each estimate over that of one outcome: 1 over the records that it is worth.
-
-        As in a regression, it grows with the record's distance from the centre.
-        """
-        at = self._at
-        chance = 1 / np.maximum(at.counts[at.starts[:-1]], 1) + self._blur**2 / (2 * at.width)
-        doubts: Floats = (1 + shared.distances) * chance[entries.columns] + own.leverages + _MISFIT
-        return doubts
-
-
-_MISFIT = 1 / 400  # no model of a risk is exactly right, however many records it has
+        means = self._layout.valid(self._at.values(expected, features), features)
+        for _, span, width in entries.categories:
+            levels = means[span].reshape(-1, width)
+            levels /= (levels @ np.ones(width))[:, None]
+        return means
 
 
 def _wilson(risks: Floats, doubts: Floats) -> tuple[Floats, Floats]:

@@ -3,8 +3,8 @@
 All values are standard features (see `Coordinates`), one for each of some `Entries`.
 """
 
-from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,7 @@ _REACH = 3.3  # of the knots, in standard deviations of the estimate
 _MOST_HIDDEN = 48
 
 
-@dataclass(frozen=True)
-class Estimates:
+class Estimates(NamedTuple):
     """What a model expects of some entries."""
 
     expected: Floats
@@ -46,52 +45,33 @@ class SharedEstimator:
         parts = np.where(layout.category < 0, 1, odds * (1 - odds) / coordinates.units**2)
         self._variances = parts * self._conditionals.whole[layout.column_of]
 
-    def estimate(
-        self, points: Floats, entries: Entries, observed: NDArray[np.bool_], *, exact: bool = True
-    ) -> Estimates:
-        found, knots = self.straight(points, entries, observed, exact=exact)
-        return found if self.curves is None else self.bent(found, entries.features, knots, self.curves)
+    def estimate(self, entries: Entries) -> Estimates:
+        found = self.straight(entries)
+        if self.curves is None:
+            return self.eased(entries, found)
+        return bent(entries, self.eased(entries, found), self.knots(entries, found), self.curves)
 
-    def straight(
-        self, points: Floats, entries: Entries, observed: NDArray[np.bool_], *, exact: bool = True
-    ) -> tuple[Estimates, "Knots"]:
-        """The Gaussian's estimates, and where they lie on the curves. `observed`: see `Conditionals`."""
-        held, features = self._conditionals.hold_out(points, observed, exact=exact), entries.features
-        expected = entries.from_features(self.coordinates.standard(held.expected))
+    def straight(self, entries: Entries) -> Estimates:
+        """The Gaussian's own estimates."""
+        points = self.coordinates.clipped(entries.points)
+        held = self._conditionals.hold_out(points, entries.observed, exact=entries.exact)
         variances = entries.from_columns(held.variances)
-        unexplained, loss = self._conditionals.losses(variances, entries.columns)
-        along = (expected - self._means[features]) / np.sqrt((1.02 - unexplained) * self._variances[features])
-        found = Estimates(
-            expected, np.sqrt(variances), unexplained, loss, entries.from_columns(held.distances)
-        )
-        return self.eased(found, features), Knots(features, along, loss)
-
-    def eased(self, found: Estimates, features: Integers) -> Estimates:
-        """A straight line runs past the ends of a range, where a mean or a risk only approaches them."""
-        eased = self.bounded(
-            found.expected, self._means[features], 0.5 * found.unexplained, found.deviations, features
-        )
-        return replace(found, expected=eased)
-
-    def bent(self, found: Estimates, features: Integers, knots: "Knots", curves: Floats) -> Estimates:
-        shifted = found.expected + found.deviations * knots.read(curves[0])
-        return replace(
-            found,
-            expected=self.bounded(shifted, found.expected, 0.4, found.deviations, features),
-            deviations=found.deviations * np.maximum(1 + knots.read(curves[1]), 0.15),
+        return Estimates(
+            entries.from_points(held.expected),
+            np.sqrt(variances),
+            *self._conditionals.losses(variances, entries.columns),
+            entries.from_columns(held.distances),
         )
 
-    def bounded(
-        self, values: Floats, before: Floats, share: Floats | float, deviations: Floats, features: Integers
-    ) -> Floats:
-        """Values that level off over the last `share` of the way from `before` to the range's ends."""
-        values = values.copy()
-        for end, side in (self.coordinates.low[features], 1), (self.coordinates.high[features], -1):
-            margin = np.minimum(share * side * (before - end), 0.4 * deviations) + 1e-12
-            near = np.flatnonzero(side * (values - end) < margin)
-            end, margin = end[near], np.maximum(margin[near], 1e-12)
-            values[near] = end + side * margin / (2 - side * (values[near] - end) / margin)
-        return values
+    def eased(self, entries: Entries, found: Estimates) -> Estimates:
+        """A Gaussian's estimates, kept within range. The surer it is, the nearer the ends they may come."""
+        means, share = self._means[entries.features], 0.5 * found.unexplained
+        return found._replace(expected=entries.bounded(found.expected, means, share, found.deviations))
+
+    def knots(self, entries: Entries, straight: Estimates) -> "Knots":
+        explained = (1.02 - straight.unexplained) * self._variances[entries.features]
+        along = (straight.expected - self._means[entries.features]) / np.sqrt(explained)
+        return Knots(entries.features, along, straight.loss)
 
     @cached_property
     def gap_patterns(self) -> NDArray[np.bool_]:
@@ -106,11 +86,19 @@ class SharedEstimator:
         return np.vstack([*related, draws < np.linspace(0.2, 0.9, 2 * count)[:, None] * most / count])
 
 
+def bent(entries: Entries, found: Estimates, knots: "Knots", curves: Floats) -> Estimates:
+    shifted = found.expected + found.deviations * knots.read(curves[0])
+    return found._replace(
+        expected=entries.bounded(shifted, found.expected, 0.4, found.deviations),
+        deviations=found.deviations * np.maximum(1 + knots.read(curves[1]), 0.15),
+    )
+
+
 class Knots:
     """Where entries lie on their features' grids. Each is shared among the four knots around it."""
 
     def __init__(self, features: Integers, along: Floats, loss: Floats) -> None:
-        x = np.clip((along / _REACH + 1) * ((KNOTS[0] - 1) / 2), 0, KNOTS[0] - 1.001).astype(np.float32)
+        x = (np.minimum(np.maximum(along / _REACH, -1), 0.999).astype(np.float32) + 1) * ((KNOTS[0] - 1) / 2)
         y = (loss * (KNOTS[1] - 1.001)).astype(np.float32)
         left, lower = np.floor(x), np.floor(y)
         self._first = features * (KNOTS[0] * KNOTS[1]) + (left * KNOTS[1] + lower).astype(np.intp)
@@ -118,10 +106,10 @@ class Knots:
         self._corners = {0: (1 - x) * (1 - y), 1: (1 - x) * y, KNOTS[1]: x * (1 - y), KNOTS[1] + 1: x * y}
 
     def read(self, curves: Floats) -> Floats:
-        heights = curves.reshape(-1)
-        return np.sum(
-            [part * heights[step:].take(self._first) for step, part in self._corners.items()], axis=0
-        )
+        heights, total = curves.astype(np.float32, copy=False).ravel(), np.zeros(len(self._first), np.float32)
+        for step, part in self._corners.items():
+            total += part * heights[step:].take(self._first)
+        return total
 
     def add_up(self, values: Floats, features: int) -> Floats:
         """Features by knots: the sum of the entries' values."""

@@ -12,6 +12,7 @@ from platform_node.maths.cells import Floats
 
 _PENALTIES = 10 ** np.arange(-2, 3, 0.25)
 _CONVINCING = 5  # twice the logarithm of how much likelier the data must be with a fit than with none
+_SLIGHT = 0.02  # below this mean leverage, it stands in for each record's own
 
 
 def kernel(inputs: Floats, centres: Floats) -> Floats:
@@ -48,23 +49,28 @@ class Smoother:
         self._mean = np.ones(len(inputs), np.float32) @ nearness / len(inputs)
         nearness -= self._mean
         strengths, axes = np.linalg.eigh(whiten @ (nearness.T @ nearness) @ whiten.T)
-        kept = strengths > 0.2 * _PENALTIES[0]
-        self._strengths, self._basis = strengths[kept], whiten.T @ axes[:, kept]
-        self._scores = nearness @ self._basis.astype(np.float32)
-        self._squares = self._scores**2
+        self._nearness, self._strengths, self._basis = nearness, np.maximum(strengths, 0), whiten.T @ axes
 
-    def fit(self, values: Floats) -> Fit:
-        """For records by outputs, each with mean 0. The marginal likelihood chooses the penalty."""
-        total = float(np.square(values).sum()) + 1e-300
-        projected = (self._scores.T @ (values / np.sqrt(total)).astype(np.float32)).astype(np.float64)
+    def fit(self, values: Floats) -> Fit | None:
+        """For records by outputs, each with mean 0. None unless the inputs convincingly explain some of them.
+
+        The marginal likelihood chooses the penalty.
+        """
+        length = float(np.linalg.norm(values)) + 1e-300
+        projected = self._basis.T @ (self._nearness.T @ (values / length).astype(np.float32))
         damped = self._strengths + _PENALTIES[:, None]
         left = np.maximum(1 - (np.square(projected).sum(axis=1) / damped).sum(axis=1), 1e-5)
         surprise = (len(values) - 1) * np.log(left) + np.log(damped / _PENALTIES[:, None]).sum(axis=1)
-        best = surprise.argmin()
-        inverse = (surprise[best] < -_CONVINCING) / damped[best]
-        weights = inverse[:, None] * projected
-        fitted = np.sqrt(total) * (self._scores @ weights.astype(np.float32))
-        leverages = np.minimum(self._squares @ inverse.astype(np.float32), 0.9)
-        weights = np.sqrt(total) * self._basis @ weights
-        left_out = values - (values - fitted) / (1 - leverages[:, None])
-        return Fit(weights, -self._mean @ weights, left_out, float(leverages.mean()))
+        if surprise.min() > -_CONVINCING:
+            return None
+        damped = damped[surprise.argmin()]
+        weights = self._basis @ (projected / damped[:, None])
+        fitted = length * (self._nearness @ weights.astype(np.float32)).astype(np.float64)
+        leverage = leverages = (self._strengths / damped).sum() / len(values)
+        if leverage > _SLIGHT:
+            scores = self._nearness @ (self._basis / np.sqrt(damped)).astype(np.float32)
+            leverages = np.minimum(np.einsum("ij,ij->i", scores, scores), 0.9)[:, None]
+        weights *= length
+        return Fit(
+            weights, -self._mean @ weights, values - (values - fitted) / (1 - leverages), float(leverage)
+        )

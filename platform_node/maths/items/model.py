@@ -117,17 +117,22 @@ class ItemModel:
 
     def estimate(self, cells: Cells, calibration: Arrays) -> Floats:
         """On a log scale, the estimate is the median."""
-        return self._features(self._adjusted(calibration).estimate(self.units.standardise(cells)))
+        expected = self._adjusted(calibration).estimate(self.units.standardise(cells))
+        return self.units.layout.valid(self.units.restore(expected))
 
     def predict(self, cells: Cells, columns: NDArray[np.bool_], calibration: Arrays) -> Prediction:
         values, layout = self.units.standardise(cells), self.units.layout
         rows, items = np.nonzero(columns)
         asked = SparseCells.from_entries(rows, items, np.zeros(len(rows)), (len(values), values.width))
-        found = np.full((4, *columns.shape), np.nan)
-        found[:3, rows, items] = self._adjusted(calibration).predict(values, asked)
-        found[3, rows, items] = self._adjusted({}).predict(values, asked)[0]
-        expected, federation = self._features(found[0]), self._features(found[3])
-        return Prediction(expected, *layout.interval(expected, *self.units.restore(found[1:3])), federation)
+        own = self.units.restore(self._adjusted(calibration).predict(values, asked))
+        federation = self.units.restore(self._adjusted({}).predict(values, asked)[0])
+        expected, found = layout.valid(own[0], items), np.full((4, *columns.shape), np.nan)
+        found[:, rows, items] = (
+            expected,
+            *layout.interval(items, expected, *own[1:]),
+            layout.valid(federation, items),
+        )
+        return Prediction(*found)
 
     def drift(self, cells: Cells) -> Floats:
         values, loadings = self.units.standardise(cells), self.factors.loadings
@@ -140,9 +145,6 @@ class ItemModel:
 
     def _adjusted(self, calibration: Arrays) -> Calibration:
         return Calibration.from_arrays(calibration) if calibration else Calibration.none(self.factors)
-
-    def _features(self, standard: Floats) -> Floats:
-        return self.units.layout.valid(self.units.restore(standard))
 
     def arrays(self) -> Arrays:
         numbers = {
