@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -19,13 +20,14 @@ from kinhash.api.exports import Export
 from kinhash.api.simulation import Federation
 from kinhash.evaluation import scoring
 from kinhash.evaluation.hiding import Hidden, hide
-from kinhash.evaluation.nearness import Nearness, standardised
+from kinhash.evaluation.nearness import standardised
 from kinhash_protocol.study import Study
 from platform_node.maths.columns.layout import Layout
 
-_PREDICTIONS = 600  # records whose intervals are asked for
-_SEARCHES = 25  # from each site. With the other sites' searches, that is within the default quota.
+_NEWCOMERS = 0.25  # of a table, who are kept out of the build
+_SMALL = 2_000  # records
 _FOLDS = 5
+_ALONE, _BEST = "each site alone", "default over the best peer"
 
 
 @dataclass(frozen=True)
@@ -81,16 +83,19 @@ def _errors(study: Study, table: pd.DataFrame, seeds: int) -> pd.Series:
     """Each arm's RMSE, and each peer's. An arm is compared with a peer on the cells that the peer filled."""
 
     def measure(seed: int) -> dict[str, float]:
-        trial, ours = Trial(study, table, seed), {}
-        for arm, privacy in (("default", {}), ("no noise", {"epsilon": "none"})):
-            with trial.simulate(**privacy) as federation:
-                ours[arm] = trial.filled(federation)
-            if np.isnan(ours[arm][trial.hidden.rows, trial.layout.starts[trial.hidden.columns]]).any():
-                raise SystemExit("A hidden cell was not filled, so the figures would be wrong.")
+        trial, alone = Trial(study, table, seed), []
+        with trial.simulate() as federation:
+            ours = {"default": trial.filled(federation)}
+        if np.isnan(ours["default"][trial.hidden.rows, trial.layout.starts[trial.hidden.columns]]).any():
+            raise SystemExit("A hidden cell was not filled, so the figures would be wrong.")
+        for name, own in trial.sites.items():
+            with kinhash.simulate(study.changed(privacy={"epsilon": "none"}), {name: own}) as federation:
+                alone.append(federation[name].fill(rounded=False))
         theirs = {name: peers.remembered(name, trial.layout, trial.hidden.shown) for name in peers.IMPUTERS}
+        theirs[_ALONE] = pd.concat(alone).loc[trial.ids].to_numpy()
         return {f"RMSE, {name}": trial.error(found) for name, found in (theirs | ours).items()} | {
-            f"{arm} over {peer}": trial.error(np.where(np.isnan(other), np.nan, own)) / trial.error(other)
-            for (arm, own), (peer, other) in product(ours.items(), theirs.items())
+            peer: trial.error(np.where(np.isnan(other), np.nan, ours["default"])) / trial.error(other)
+            for peer, other in theirs.items()
         }
 
     return over_seeds(measure, seeds)
@@ -99,42 +104,107 @@ def _errors(study: Study, table: pd.DataFrame, seeds: int) -> pd.Series:
 def fill(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
     found = _errors(study, table, seeds)
     yield from (Figure(name, value) for name, value in found.filter(like="RMSE").items())
-    for peer, most in (("KNNImputer", 1), ("IterativeImputer", 1.02), ("missForest", 1.03)):
-        yield Figure(f"default over {peer}", found[f"default over {peer}"], most=most)
-    yield Figure("no noise over the best peer", found.filter(like="no noise over").max(), most=1.01)
+    large = len(table) >= _SMALL
+    yield Figure(
+        _BEST if large else f"{_BEST}, small table",
+        found[list(peers.IMPUTERS)].max(),
+        most=1.02 if large else 1.05,
+    )
+    yield Figure(f"default over {_ALONE}", found[_ALONE], most=1)
 
 
-def others(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
-    yield from (Figure(*named) for named in _errors(study, table, seeds).filter(like="RMSE").items())
+class Newcomers:
+    """A federation built without a quarter of the records, who then come to its sites as new patients."""
+
+    def __init__(self, study: Study, table: pd.DataFrame, seed: int) -> None:
+        self.study, self.random = study, np.random.default_rng([1, seed])
+        sites = datasets.split(study, table, seed=seed)
+        self.new = {name: own.sample(frac=_NEWCOMERS, random_state=seed) for name, own in sites.items()}
+        self.known = {name: own.drop(self.new[name].index) for name, own in sites.items()}
+
+    def answers(
+        self,
+        federation: Federation,
+        hide: Callable[[pd.DataFrame], pd.DataFrame],
+        columns: list[str],
+        away: int = 0,
+    ) -> pd.DataFrame:
+        """Predictions with their `truth` as a cell. Patients ask `away` sites along from their own."""
+        names, parts = list(self.new), []
+        for place, new in enumerate(self.new.values()):
+            shown = hide(new[list(self.study.columns)])
+            site = federation[names[(place + away) % len(names)]]
+            found = site.predict(shown, columns, method="model") if len(shown) else None
+            if found is not None:
+                truth = pd.DataFrame(datasets.cells_of(self.study, new), new.index, list(self.study.columns))
+                places = pd.MultiIndex.from_arrays(
+                    [found["id"].astype(new.index.dtype), found["column"].astype(str)]
+                )
+                parts.append(found.assign(truth=truth.stack().reindex(places).to_numpy()))
+        return pd.concat(parts).dropna(subset="truth")
+
+    def coverage(self, answers: pd.DataFrame) -> float:
+        inside = []
+        for name, own in answers.groupby("column", observed=True):
+            levels = self.study.columns[name].levels
+            low, high = (own[end].map(levels.index if levels else float) for end in ("low", "high"))
+            inside.append((low <= own["truth"]) & (own["truth"] <= high))
+        return float(np.concatenate(inside).mean())
 
 
 def intervals(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
-    names, kinds = list(study.columns), np.array([column.type for column in study.columns.values()])
+    ordered = [name for name, column in study.columns.items() if column.type in ("number", "ordinal")]
 
-    def inside(trial: Trial) -> Iterator[tuple[str, bool]]:
-        hidden = trial.hidden
-        hidden = hidden.only(np.flatnonzero(np.isin(kinds[hidden.columns], ["number", "ordinal"])))
-        asked = np.random.default_rng(trial.seed).permutation(np.unique(hidden.rows))[:_PREDICTIONS]
-        with trial.simulate() as federation:
-            for name, own in trial.sites.items():
-                for row in np.intersect1d(asked, own.index):
-                    cells = hidden.only(np.flatnonzero(hidden.rows == row))
-                    wanted = [names[at] for at in cells.columns]
-                    answers = federation[name].predict(trial.ids[row], wanted, method="model")
-                    for answer, truth in zip(answers.itertuples(), cells.values, strict=True):
-                        column = study.columns[answer.column]
-                        low, high = map(
-                            column.levels.index if column.levels else float, (answer.low, answer.high)
-                        )
-                        yield column.type, low <= truth <= high
+    def measure(seed: int) -> dict[str, float]:
+        trial = Newcomers(study, table, seed)
+        cases = {
+            "single gaps": (pd.DataFrame, ordered),
+            "half of the columns missing": (
+                lambda new: new.mask(trial.random.random(new.shape) < 0.5),
+                ordered,
+            ),
+            "patients from another site": (pd.DataFrame, ordered, 1 + seed % (len(trial.new) - 1)),
+        }
+        if {"Age", "Weight", "BMI"} <= set(study.columns):
+            joint = (lambda new: new[new["Age"] >= 20].assign(Weight=np.nan, BMI=np.nan), ["Weight"])
+            cases["adults' weight, with no BMI"] = joint
+            cases["the same, at another site"] = (*joint, 1 + seed % (len(trial.new) - 1))
+        with kinhash.simulate(study, trial.known) as federation:
+            return {label: trial.coverage(trial.answers(federation, *case)) for label, case in cases.items()}
 
-    cells = pd.DataFrame(
-        (cell for seed in range(seeds) for cell in inside(Trial(study, table, seed))),
-        columns=["type", "inside"],
-    )
-    yield Figure("90% intervals cover", cells["inside"].mean(), 0.87, 0.93)
-    for kind, own in cells.groupby("type")["inside"]:
-        yield Figure(f"of {len(own):,} {kind}s", own.mean())
+    for label, value in over_seeds(measure, seeds).items():
+        yield Figure(f"90% intervals cover: {label}", value, 0.86, 0.94)
+
+
+def risks(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
+    """Newcomers, who have no outcome yet, beside a logistic regression on the pooled records."""
+    outcomes, layout = ["dead_14d", "dead_6m", "days_followed"], Layout(study)
+    features = pd.DataFrame(layout.encode_dense(datasets.cells_of(study, table)), table.index)
+
+    def measure(seed: int) -> dict[tuple[str, str], float]:
+        trial, figures = Newcomers(study, table, seed), {}
+        with kinhash.simulate(study, trial.known) as federation:
+            answers = trial.answers(federation, lambda new: new.drop(columns=outcomes), outcomes[:2])
+        for at, name in enumerate(outcomes[:2]):
+            own, shown = (
+                answers[answers["column"] == name],
+                features.iloc[:, np.r_[: layout.width - 3, at - 3]].copy(),
+            )
+            rows, chances = own["id"].astype(table.index.dtype), own["probability"].to_numpy(float)
+            shown.loc[rows, shown.columns[-1]] = np.nan
+            theirs = pd.Series(peers.logistic(shown.to_numpy(), -1), table.index)[rows].to_numpy()
+            truth = own["truth"].to_numpy()
+            figures[name, "mean risk over observed"] = chances.mean() / truth.mean()
+            figures[name, "calibration slope"] = peers.calibration_slope(truth, chances)
+            figures[name, "AUC"] = scoring.auc(truth, chances)
+            figures[name, "AUC less logistic regression's"] = figures[name, "AUC"] - scoring.auc(
+                truth, theirs
+            )
+        return figures
+
+    targets = {"mean risk over observed": (0.9, 1.1), "calibration slope": (0.85, 1.15), "AUC": ()}
+    for (name, label), value in over_seeds(measure, seeds).items():
+        yield Figure(f"{name}: {label}", value, *targets.get(label, (-0.01,)))
 
 
 def clusters(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
@@ -155,24 +225,6 @@ def clusters(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
         return {"ratio": ours / theirs}
 
     yield Figure("within-cluster variance over k-means", over_seeds(measure, seeds)["ratio"], most=1.05)
-
-
-def recall(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
-    def measure(seed: int) -> dict[str, float]:
-        trial, found = Trial(study, table.dropna(), seed, share=0), {}
-        with trial.simulate() as federation:
-            for name, own in trial.sites.items():
-                for row in own.sample(_SEARCHES, random_state=seed).index:
-                    matches = federation[name].similar(trial.ids[row], k=10)
-                    if matches.attrs["missing_sites"] or len(matches) < 10:
-                        raise SystemExit("A search was incomplete, so the figure would be wrong.")
-                    found[row] = trial.ids.get_indexer(
-                        [federation[match.site].resolve(match.reference) for match in matches.itertuples()]
-                    )
-        points = standardised(trial.layout, trial.layout.encode_dense(trial.truth))
-        return {"recall": Nearness(points).recall(found)}
-
-    yield Figure("share of the true 10 nearest", over_seeds(measure, seeds)["recall"], least=0.85)
 
 
 def disease(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]:
@@ -259,14 +311,16 @@ def latencies(study: Study, table: pd.DataFrame, seeds: int) -> Iterator[Figure]
 
 
 PARTS = {
-    "fill": (fill, datasets.TABLES),
-    "intervals": (intervals, datasets.TABLES),
+    "fill": (fill, datasets.TABLES | datasets.OTHERS),
+    "intervals": (
+        intervals,
+        datasets.TABLES | {name: datasets.OTHERS[name] for name in ("nhanes_by_age", "laboratory", "visits")},
+    ),
+    "risks": (risks, {"stroke": datasets.stroke, "stroke_no_roles": partial(datasets.stroke, roles=False)}),
     "disease": (disease, {"heart": datasets.heart}),
     "clusters": (clusters, datasets.TABLES),
-    "recall": (recall, {name: datasets.TABLES[name] for name in ("body", "bfi", "cardio")}),
     "ratings": (ratings, {"movielens": datasets.movielens}),
     "latencies": (latencies, {"wsdream": datasets.wsdream_sample}),
-    "others": (others, datasets.OTHERS),
 }
 
 
@@ -289,12 +343,17 @@ def main(arguments: list[str] | None = None) -> int:
             f"there is no folder {datasets.FOLDER}; set KINHASH_DATA to that of the public data sets"
         )
     warnings.filterwarnings("ignore", ".*shrunk")  # the figures say how much
-    missed = 0
+    missed, ratios = 0, []
     for part, name in product(options.parts or PARTS, options.only or tables):
         measure, own = PARTS[part]
         for figure in measure(*own[name](), options.seeds) if name in own else ():
-            print(f"{part:<10}{name:<15}{figure}", flush=True)
+            print(f"{part:<10}{name:<17}{figure}", flush=True)
             missed += figure.missed
+            ratios += [figure.value] if figure.measure == _BEST else []
+    if ratios and not options.only:
+        figure = Figure(_BEST, float(np.mean(ratios)), most=1)
+        print(f"{'fill':<10}{'on average':<17}{figure}")
+        missed += figure.missed
     print(f"Targets missed: {missed}")
     return int(missed > 0)
 

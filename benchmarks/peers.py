@@ -50,7 +50,7 @@ def miss_forest(features: np.ndarray, seed: int = 0) -> np.ndarray:
 
 
 def boosted_trees(features: np.ndarray, seed: int = 0) -> np.ndarray:
-    """One gradient-boosted model with its defaults for each feature. It takes the others' gaps as they are."""
+    """A gradient-boosted model with its defaults for each feature. It takes the others' gaps as they are."""
     filled, known = features.copy(), ~np.isnan(features)
     for at, gaps in enumerate(~known.T):
         if gaps.any():
@@ -123,6 +123,12 @@ def logistic(features: np.ndarray, target: int) -> np.ndarray:
     known, rest = ~np.isnan(features[:, target]), np.delete(features, target, axis=1)
     model = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), LogisticRegression())
     return model.fit(rest[known], features[known, target]).predict_proba(rest)[:, 1]
+
+
+def calibration_slope(outcomes: np.ndarray, chances: np.ndarray) -> float:
+    """Of a logistic regression on the log odds. It is below 1 where risks are too extreme."""
+    logits = np.log(chances / (1 - chances))[:, None]
+    return float(LogisticRegression(C=1e6).fit(logits, outcomes).coef_[0, 0])
 
 
 def k_means(points: np.ndarray, k: int = 5, seed: int = 0) -> np.ndarray:

@@ -16,6 +16,8 @@ def main() -> int:
         "exact": lambda: searching.flat("exact"),
         "searches": lambda: searching.searches(tuple(options.records)),
         "tables": filling.tables,
+        "newcomers": filling.newcomers,
+        "levels": filling.levels,
         "ratings": filling.ratings,
         "wide": shapes.wide,
         "sites": shapes.sites,

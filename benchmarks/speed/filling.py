@@ -8,24 +8,63 @@ from surprise import Dataset, KNNBaseline, Reader
 
 from benchmarks import datasets, peers
 from benchmarks.accuracy import Figure, Trial
-from benchmarks.speed.stage import Stage, timed
+from benchmarks.speed.stage import Stage, milliseconds, timed
 
 
 def tables() -> Iterator[Figure]:
-    for name in ("nhanes", "cardio"):
-        trial = Trial(*datasets.TABLES[name](), seed=11)
+    for name in ("nhanes", "laboratory", "cardio"):
+        trial = Trial(*(datasets.TABLES | datasets.OTHERS)[name](), seed=11)
         with Stage(trial.sites) as stage:
             seconds = stage.build(trial.study, trial.sites)
             filling, estimates = timed(trial.filled, stage.federation)
         seconds += filling
         yield Figure(f"{name}: build and fill, s", seconds)
         yield Figure(f"{name}: starting five processes, s", stage.start_seconds)
-        yield Figure(f"{name}: RMSE", trial.error(estimates))
-        for peer, least in (("KNNImputer", 10), ("missForest", 25), ("IterativeImputer", -np.inf)):
-            theirs, estimates = timed(peers.impute, peers.IMPUTERS[peer], trial.layout, trial.hidden.shown)
+        runs = []
+        for peer in ("boosted trees", "miceforest"):
+            theirs, found = timed(peers.impute, peers.IMPUTERS[peer], trial.layout, trial.hidden.shown)
+            runs.append((theirs, trial.error(found)))
             yield Figure(f"{name}: {peer}, s", theirs)
-            yield Figure(f"{name}: {peer} RMSE", trial.error(estimates))
-            yield Figure(f"{name}: times as fast as {peer}", theirs / seconds, least=least)
+            yield Figure(f"{name}: {peer} RMSE", runs[-1][1])
+        theirs, error = min(runs)
+        yield Figure(f"{name}: RMSE", trial.error(estimates), most=error)
+        yield Figure(f"{name}: times as fast as the faster peer", theirs / seconds, least=2)
+
+
+def newcomers() -> Iterator[Figure]:
+    """`predict` through the Python API, with the neighbours' evidence, for 100,000 patients in one call."""
+    for name, (study, table) in ("stroke", datasets.stroke()), ("nhanes", datasets.nhanes()):
+        sites = datasets.split(study, table)
+        baseline = [heading for heading, column in study.columns.items() if column.role != "outcome"]
+        patients = table[baseline].sample(100_000, replace=True, random_state=0, ignore_index=True)
+        with Stage(sites) as stage:
+            stage.build(study, sites)
+            site = stage.federation[min(sites)]
+            site.predict(patients[:100])  # the other sites' groups are fetched once
+            seconds, answers = timed(site.predict, patients)
+            each = [record.dropna().to_dict() for _, record in patients[:200].iterrows()]
+            times = milliseconds(site.predict, each)[0]
+        yield Figure(f"{name}: estimates a patient", len(answers) / len(patients))
+        yield Figure(f"{name}: patients a second", len(patients) / seconds, least=50_000)
+        yield Figure(f"{name}: one patient p50, ms", np.median(times))
+
+
+def levels() -> Iterator[Figure]:
+    """A node's peak memory through a build and `fill` of 150,000 records, with and without a wide category."""
+    study, table = datasets.laboratory(150_000)
+    random, wards = np.random.default_rng(1), [f"ward{number}" for number in range(200)]
+    table = table.assign(ward=random.choice(wards, len(table)))
+    table = table.mask(random.random(table.shape) < 0.1).assign(id=table["id"])
+    wider = study.changed(columns=study.as_mapping()["columns"] | {"ward": datasets.category(*wards)})
+    peaks = []
+    for label, own in ("without", study), ("with", wider):
+        sites = {"site1": table[["id", *own.columns]], "site2": table[["id", *own.columns]][:5_000]}
+        with Stage(sites) as stage:
+            yield Figure(f"{label} 200 levels: build, s", stage.build(own, sites))
+            yield Figure(f"{label} 200 levels: fill, s", timed(stage.federation["site1"].fill)[0])
+            peaks.append(stage.memory("VmHWM")["site1"] / 1e6)
+        yield Figure(f"{label} 200 levels: node's peak, MB", peaks[-1])
+    yield Figure("peak with over peak without", peaks[1] / peaks[0], most=1.5)
 
 
 def ratings() -> Iterator[Figure]:

@@ -108,13 +108,13 @@ def _practice(shared: SharedEstimator, cells: Floats) -> tuple[Entries, Integers
 def _evidence(
     at: Coordinates, blend: Blend, entries: Entries, found: Estimates, own: Estimates, points: Floats
 ) -> Evidence:
-    features, layout = entries.features, at.layout
+    features = entries.features
     part = blend.own_part[features]
     deviations = found.deviations * (own.deviations / found.deviations) ** part
     before = found.expected + part * (own.expected - found.expected)
     expected = entries.bounded(blend.of(features, found.expected, own.expected), before, 0.3, deviations)
     # The error of a probability is the smaller the nearer that is to 0 or 1.
-    risks = (layout.is_probability & (layout.widths <= 2)[layout.column_of])[features].nonzero()[0]
+    risks = at.layout.is_binary[features].nonzero()[0]
     low, high, risk = entries.low[risks], entries.high[risks], expected[risks]
     deviations[risks] = np.sqrt((risk - low) * (high - risk) + 0.02 * (high - low) ** 2)
     others = np.concatenate([points, entries.gaps], axis=1, dtype=np.float32)

@@ -28,7 +28,7 @@ class Conditionals:
         self._outcomes = np.broadcast_to(outcomes, len(starts) - 1)  # columns that are never predictors
         self.gaussian, self._starts, self._widths = gaussian, starts, np.diff(starts)
         self._diagonal = np.diag(gaussian.precision)
-        self._category_widths = [width for width in np.unique(self._widths) if 1 < width < WIDE]
+        self._category_widths = [width for width in np.unique(self._widths) if width > 1]
         self._widest = int(self._widths.argmax()) if self._widths.max(initial=0) >= WIDE else None
 
     def hold_out(self, points: Floats, columns: NDArray[np.bool_], *, exact: bool = True) -> HeldOut:
@@ -45,10 +45,11 @@ class Conditionals:
         rows = np.flatnonzero(lacks | columns[wide])
         known = points[rows][:, rest]
         part = marginal.hold_out(known, columns[others], exact=exact)
+        narrower = columns & (np.arange(len(columns)) != wide)
         found = HeldOut(np.zeros(points.shape), *np.ones((2, len(points), len(columns))))
         for whole, own, places in zip(found, part, (rest, others, others), strict=True):
             whole[rows[:, None], places] = own
-        for whole, own in zip(found, self._solve(points[~lacks], columns, exact), strict=True):
+        for whole, own in zip(found, self._solve(points[~lacks], narrower, exact), strict=True):
             whole[~lacks] = own
         centred = np.where(np.isnan(known), part.expected, known) - mean[rest]
         found.expected[rows, span] = mean[span] + centred @ slopes
@@ -99,8 +100,9 @@ class Conditionals:
         pull, observed = centred @ gaussian.precision, columns.any()
         residuals = np.zeros(points.shape) if observed else None
         variances = np.ones((len(points), len(columns)))
+        room = max(points.shape[1], int(np.square(self._widths[columns]).sum())) if observed else 0
         most = points.shape[1] if exact else EXACT_GAPS
-        for group in gaussian.groups(gaps, 0 if observed else 1, most, points.shape[1] if observed else 0):
+        for group in gaussian.groups(gaps, 0 if observed else 1, most, room):
             rows, pattern, places, among = group
             doubt, own = np.linalg.inv(among), (rows[:, None], places[pattern])
             centred[own] = -np.einsum("ijk,ik->ij", doubt[pattern], pull[own])

@@ -45,7 +45,7 @@ def learn(
     narrow = ~layout.is_wide
     entries = Entries(at, np.where(hidden, np.nan, cells), ~np.isnan(cells) & narrow)
     straight, actual = shared.straight(entries), entries.from_points(at.encode(cells))
-    eased, knots = shared.eased(entries, straight), shared.knots(entries, straight)
+    eased, knots = shared.linked(entries, straight), shared.knots(entries, straight)
     # Clipping biases rare events and long tails, so it is only as tight as the noise makes worthwhile.
     looseness = min(max(round(math.sqrt(rate * population / (600 * noise + 1e-9)), 1), 1.3), 20)
     length = looseness * math.sqrt(narrow.sum())

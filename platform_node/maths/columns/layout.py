@@ -36,6 +36,7 @@ class Layout(Features):
         self._cell_range = np.where(self.is_number, [self.low, self.high], [[0], [np.inf]])[
             :, self.starts[:-1]
         ]
+        self.is_binary = self.is_probability & (self.widths <= 2)[self.column_of]
         self.is_wide = self.widths > WIDE
         # The scales that an interval's ends must lie on: kind 0 is none, then whole numbers, then ordinals'.
         ordinals = {column.levels: column for column in self.columns if column.type == "ordinal"}

@@ -46,10 +46,11 @@ class SharedEstimator:
         self._variances = parts * self._conditionals.whole[layout.column_of]
 
     def estimate(self, entries: Entries) -> Estimates:
-        found = self.straight(entries)
-        if self.curves is None:
-            return self.eased(entries, found)
-        return bent(entries, self.eased(entries, found), self.knots(entries, found), self.curves)
+        straight = self.straight(entries)
+        found = self.linked(entries, straight)
+        return (
+            found if self.curves is None else bent(entries, found, self.knots(entries, straight), self.curves)
+        )
 
     def straight(self, entries: Entries) -> Estimates:
         """The Gaussian's own estimates."""
@@ -67,6 +68,21 @@ class SharedEstimator:
         """A Gaussian's estimates, kept within range. The surer it is, the nearer the ends they may come."""
         means, share = self._means[entries.features], 0.5 * found.unexplained
         return found._replace(expected=entries.bounded(found.expected, means, share, found.deviations))
+
+    def linked(self, entries: Entries, straight: Estimates) -> Estimates:
+        """The estimates eased, and risks moved partway to the logistic curve of linear discriminant analysis.
+
+        That curve is right if the predictors are Gaussian, and the line if they are yes-or-no answers.
+        """
+        found = self.eased(entries, straight)
+        if len(own := self.coordinates.layout.is_binary[entries.features].nonzero()[0]):
+            low, length, left = entries.low[own], (entries.high - entries.low)[own], straight.unexplained[own]
+            rate = np.minimum(np.maximum((self._means[entries.features[own]] - low) / length, 1e-3), 1 - 1e-3)
+            above = (straight.expected[own] - low) / length - rate - (1 - left) * (0.5 - rate)
+            logits = np.log(rate / (1 - rate)) + above / (left * rate * (1 - rate))
+            curve = low + length * (1 + np.tanh(logits / 2)) / 2
+            found.expected[own] += 0.35 * left * (curve - found.expected[own])
+        return found
 
     def knots(self, entries: Entries, straight: Estimates) -> "Knots":
         explained = (1.02 - straight.unexplained) * self._variances[entries.features]
