@@ -1,6 +1,5 @@
 """What must hold during and after every fault."""
 
-import math
 import re
 import threading
 import time
@@ -11,30 +10,49 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
+from benchmarks.faults import releases
 from benchmarks.faults.party import Party
-from benchmarks.faults.rig import BY, COLUMNS, RECORDS, SITES, STUDY, TWINS, Rig
+from benchmarks.faults.rig import BY, COLUMNS, KEEPER, MARKED, RECORDS, SITES, STUDY, TWINS, Rig, twin_id
 from kinhash_protocol import audit_chain
 from kinhash_protocol.errors import UnavailableError
-from platform_node.maths.accounting import cost_of, epsilon_of
+
+Logs = dict[str, list[audit_chain.Entry]]
 
 
 class Checks:
+    """Asks queries, keeps what it has seen, and raises AssertionError at a broken promise."""
+
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
         self._twins = count()
-        self._results: list[tuple[int, dict[str, int], Any]] = []
-        self._settled = dict(rig.versions)  # no answer may come from older data than this
-        self._logs: dict[str, list[audit_chain.Entry]] = {}
+        self._searches: list[tuple[str, int, Any]] = []
+        self._settled = len(rig.builds)  # until there is another proposal, answers come from this build
+        self._means: dict[tuple[object, ...], set[float | None]] = {}
+        self._uploads: dict[tuple[str, str], bytes] = {}
+        self._logs: Logs = {}
+        self._checked_referrals = 0
         self.answers = 0
 
     def ask(self, site: str) -> list[str]:
-        """Search for a twin, keep the result to be checked, and return the sites that it names as missing."""
-        twin, oldest = next(self._twins) % len(TWINS), self._settled
-        subject = TWINS.iloc[twin].to_dict()
-        result = self._rig.nodes[site].call("similar", study=STUDY.name, subject=subject, k=len(SITES), by=BY)
-        self._rig.acknowledged[site, "ask"] += 1
-        self._results.append((twin, oldest, result))
+        """Search and predict for a twin. Returns the sites that either result names as missing."""
+        twin = next(self._twins) % len(TWINS)
+        found = self._query(site, "similar", subject=TWINS.iloc[twin].to_dict(), k=2 * len(SITES))
+        self._searches.append((site, twin, found))
+        return sorted({*found["missing_sites"], *self._predict(site, twin)})
+
+    def _predict(self, site: str, twin: int) -> list[str]:
+        build, subject = self._settled, TWINS.iloc[twin].to_dict()
+        result = self._query(site, "predict", subject=subject, columns=["c0"], method="neighbours")
+        if build == self._rig.proposals:
+            key = (build, site, twin, *sorted(result["missing_sites"]))
+            self._means.setdefault(key, set()).add(result["predictions"][0]["neighbour_mean"])
+            self.answers += 1
         return list(result["missing_sites"])
+
+    def _query(self, site: str, command: str, **arguments: Any) -> Any:
+        result = self._rig.nodes[site].call(command, study=STUDY.name, by=BY, **arguments)
+        self._rig.acknowledged[site, "ask"] += 1
+        return result
 
     @contextmanager
     def asking(self, pause: float) -> Iterator[None]:
@@ -65,7 +83,7 @@ class Checks:
     def names_the_site_that_is_down(self, down: str) -> float:
         """Returns the seconds that the query took."""
         started = time.monotonic()
-        missing = self.ask(next(site for site in SITES if site != down))
+        missing = self._predict(next(site for site in SITES if site not in (down, KEEPER)), 0)
         assert missing == [down], f"With {down} down, a query named {missing}."
         return time.monotonic() - started
 
@@ -100,7 +118,7 @@ class Checks:
     def everything(self, victim: Party | None = None, *, errors_expected: bool = False) -> None:
         """For when service is back and nothing is under way."""
         rig = self._rig
-        self._settled = dict(rig.versions)
+        self._settled = len(rig.builds)
         assert self.in_service(), "Service came back, and went again."
         logs = {
             name: self.note_audit(each, whole=victim in (each, None)) for name, each in rig.parties.items()
@@ -112,40 +130,90 @@ class Checks:
         assert sorted(approvals) == sorted(given), "An approval was lost or counted twice."
         joined = [entry.actor for entry in logs["coordinator"] if entry.action == "join"]
         assert len(joined) == len(set(joined)), "A site joined twice."
-        self._answers_were_right(logs)
+        self._searches_were_right(logs)
+        self._referrals_came_once(logs)
+        self._releases_are_frozen(logs)
         first, *others = map(self.local_answers, SITES)
         assert all(other == first for other in others), "The sites hold different models."
         for site, party in rig.nodes.items():
-            self._privacy_was_spent_once(party, logs[site])
-            kept = list(party.home.path.glob("builds/*/*"))
-            assert len(kept) == 3, f"{site} holds {len(kept)} sets of arrays, not records, model and index."
+            own = self._query(site, "similar", subject=MARKED.iloc[0].to_dict(), k=len(SITES))["matches"]
+            found = [self._resolve(match) for match in own if match["site"] == site][:1]
+            assert found == [f"{site}/version{rig.versions[site]}"], f"{site} serves old data: {found}."
+            # Records, model, release and index, and the model of each earlier build for its references.
+            kept = len(list(party.home.path.glob("builds/*/*"))) - len(rig.builds) + 1
+            assert kept == 4, f"{site} holds {kept} sets of arrays for its build."
         for name, party in rig.parties.items():
             errors = party.new_errors()
             assert not errors or (errors_expected and party is victim), f"{name} logged {errors}"
 
-    def _answers_were_right(self, logs: dict[str, list[audit_chain.Entry]]) -> None:
+    def _resolve(self, match: dict[str, Any]) -> str:
+        return str(self._rig.nodes[match["site"]].call("resolve", text=match["reference"], by=BY)["id"])
+
+    def _searches_were_right(self, logs: Logs) -> None:
+        """Each site's best match is its twin. A private search need not list every site."""
         stems = {
             site: {entry.detail.rpartition(" ")[2] for entry in logs[site] if entry.action == "answer"}
             for site in SITES
         }
-        while self._results:
-            twin, oldest, result = self._results.pop()
-            same = [match for match in result["matches"] if match["similarity"] == 1]
-            answered = sorted(set(SITES) - set(result["missing_sites"]))
-            assert sorted(match["site"] for match in same) == answered, f"A twin was not found: {result}"
-            for site, reference in ((match["site"], match["reference"]) for match in same):
-                assert re.split("[:-]", reference)[1] in stems[site], f"{site} has no entry for {reference}."
-                found = self._rig.nodes[site].call("resolve", text=reference, by=BY)["id"]
-                right = [f"{site}/{each}/{twin}" for each in range(oldest[site], self._settled[site] + 1)]
-                assert found in right, f"A query found {found} in place of one of {right}."
+        while self._searches:
+            asker, twin, result = self._searches.pop()
+            best = {match["site"]: match for match in reversed(result["matches"])}
+            measured = set(SITES) - set(result["missing_sites"]) if result["exact"] else {asker}
+            assert all(best.get(site, {}).get("similarity") == 1 for site in measured), (
+                f"A twin was not found: {result}"
+            )
+            for site in measured - {asker}:
+                stem = re.split("[:-]", best[site]["reference"])[1]
+                assert stem in stems[site], f"{site} has no entry for its answer {stem}."
+            for site, match in best.items():
+                found, right = self._resolve(match), twin_id(site, twin)
+                assert found == right, f"A query found {found} in place of {right}."
             self.answers += 1
 
-    def _privacy_was_spent_once(self, party: Party, log: list[audit_chain.Entry]) -> None:
-        builds = len(self._rig.builds)
-        sums = [entry.detail for entry in log if entry.action == "sum"]
-        rounds = [int(re.findall(r"\d+", detail)[0]) for detail in sums]
-        assert rounds == list(range(1, max(rounds) + 1)) * builds, f"{party.name} paid for rounds {rounds}."
-        shares = sum(float(re.findall(r"([\d.]+)% of the budget", detail)[0]) for detail in sums)
-        assert shares <= 100 * builds + 0.005 * len(sums), f"{party.name} spent {shares}% in {builds} builds."
-        total = party.call("status")["total_epsilon"]
-        assert math.isclose(total, epsilon_of(builds * cost_of(STUDY.epsilon))), f"Total epsilon is {total}."
+    def _referrals_came_once(self, logs: Logs) -> None:
+        rig, listed, logged = self._rig, Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        messages = {}
+        for site, party in rig.nodes.items():
+            for each in party.call("referrals"):
+                listed[site, each["message"], each["site"], each["state"], each["reply"]] += 1
+                messages[each["referral"]] = each["message"]
+        for site in SITES:
+            for entry in logs[site]:
+                if re.search("refer|reply", entry.action):
+                    logged[site, messages.get(entry.detail.partition(",")[0], ""), entry.action] += 1
+        right_list, right_log = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        for each in rig.referrals:
+            sender, message = each.sender, each.message
+            right_log[sender, message, "refer"] += 1
+            for site, verb, state in (
+                (each.accepter, "accept", "accepted"),
+                (each.decliner, "decline", "declined"),
+            ):
+                right_list.update(
+                    [(sender, message, site, state, site), (site, message, sender, state, site)]
+                )
+                right_log[sender, message, "receive reply"] += 1
+                right_log.update([(site, message, "receive referral"), (site, message, f"{verb} referral")])
+        seen, right = listed + logged, right_list + right_log
+        assert not right - seen, f"A referral or a reply was lost: {right - seen}"
+        assert not seen - right, f"A referral or a reply came twice: {seen - right}"
+        for each in rig.referrals[self._checked_referrals :]:
+            sent = rig.entries(each.sender, each)[0]["referral"]
+            shared = rig.nodes[each.sender].call("referral", referral=sent)["matches"]
+            found = [(self._resolve(match), match["values"]) for match in shared]
+            values = {"c0": TWINS["c0"][each.twin]}
+            assert found == [(twin_id(each.accepter, each.twin), values)], f"A reply shared {found}."
+        self._checked_referrals = len(rig.referrals)
+
+    def _releases_are_frozen(self, logs: Logs) -> None:
+        rig = self._rig
+        for site, upload in releases.uploads(rig.hub).items():
+            releases.check_charges(rig.nodes[site], logs[site], len(rig.builds))
+            first = self._uploads.setdefault((rig.builds[-1], site), upload)
+            assert upload == first, f"The upload of {site} changed within a build."
+            releases.check_upload(rig.nodes[site], upload)
+        stored = Counter(entry.actor for entry in logs["coordinator"] if entry.action == "upload")
+        assert stored == dict.fromkeys(SITES, len(rig.builds)), f"Not one upload for each build: {stored}"
+        changed = {key: means for key, means in self._means.items() if len(means) > 1}
+        assert not changed, f"A region's groups changed within a build: {changed}"
+        assert any(None not in means for means in self._means.values()), "No neighbour mean was shown."

@@ -19,9 +19,23 @@ _DISK = "size=200m"
 
 
 class Party:
-    def __init__(self, folder: Path, name: str, *options: str, own_disk: bool) -> None:
-        """With `own_disk`, the home is a small tmpfs, if this user may mount one."""
+    """With `own_disk`, the home is a small tmpfs, if this user may mount one.
+
+    A `forgetful` node fetches a region anew for every query.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        name: str,
+        *options: str,
+        own_disk: bool = False,
+        own_clock: bool = False,
+        forgetful: bool = False,
+    ) -> None:
         self.name, self._options = name, options
+        self._module = "benchmarks.faults.forgetful" if forgetful else "kinhash"
+        self._preload = str(FAKETIME) if own_clock and FAKETIME else ""
         self.home = Home(folder / name, "coordinator" if name == "coordinator" else "node")
         self.log, self._clock = folder / f"{name}.log", folder / f"{name}.clock"
         self.client = Client(self.home)
@@ -40,6 +54,12 @@ class Party:
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def megabytes(self) -> float:
+        assert self._process
+        pages = int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
     def new_errors(self) -> list[str]:
         """The lines of its log, since the last look, that tell of an unexpected error."""
         content = self.log.read_bytes()
@@ -49,9 +69,9 @@ class Party:
     def start(self) -> None:
         """The process stops when this one does, however that ends."""
         self.kill()
-        command = ["-m", "kinhash", self.home.side, "serve", "--attached", "--home", str(self.home.path)]
+        command = ["-m", self._module, self.home.side, "serve", "--attached", "--home", str(self.home.path)]
         clock = {
-            "LD_PRELOAD": str(FAKETIME or ""),
+            "LD_PRELOAD": self._preload,
             "FAKETIME_TIMESTAMP_FILE": str(self._clock),
             "FAKETIME_CACHE_DURATION": "0",  # it reads the file once a second
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
@@ -59,10 +79,12 @@ class Party:
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, *command, *self._options],
+                cwd=Path(__file__).parents[2],
                 env=os.environ | clock,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
+                process_group=0,  # Ctrl-C is for the benchmark, which still needs this process
             )
 
     def kill(self) -> None:

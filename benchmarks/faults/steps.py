@@ -1,24 +1,28 @@
 """The steps that a fault can strike, and how to tell from outside which moment of one has come."""
 
 import re
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 from benchmarks.faults.party import Party
-from benchmarks.faults.rig import SITES, Rig
+from benchmarks.faults.relay import SLOW_DELAY
+from benchmarks.faults.rig import SITES, TWINS, Referral, Rig, wait_for
 
 SUMS = 6  # a build has at least this many
 _BUILDING = ("agreeing on keys", *(f"private sum {number + 1}" for number in range(SUMS)), "hashing")
+_REFERRAL = ("starting", "sent", "delivered", "accepted", "reply delivered")
 MOMENTS = {
     "joining": ("starting", "dialling", "enrolled"),
     "approving": ("starting", "storing records", "stored at the node", "stored at the coordinator"),
     "building": _BUILDING,
-    "uploading": ("uploading", "sending parts", "committed"),
-    "refreshing": ("starting", "storing records", "storing the index", "sending parts", "committed"),
+    "uploading": ("release stored", "pairs sent", "committed"),
+    "refreshing": ("starting", "storing records", "storing the index", "committed"),
     "querying": ("answering",),
+    "referring": _REFERRAL,  # the site that takes this step sends the referral
+    "replying": _REFERRAL,  # and here it accepts one
 }
-_SOME_PARTS = 100_000  # bytes; an upload has over three times as many
 
 
 @dataclass
@@ -34,10 +38,10 @@ def prepare(rig: Rig, step: str, site: str, stack: ExitStack) -> Step:
         return _joining(rig, stack.enter_context(closing(rig.guest())))
     if step == "refreshing":
         return _refreshing(rig, site)
+    if step in ("referring", "replying"):
+        return _referral(rig, site, sends=step == "referring")
     if step == "querying":
-        party = rig.nodes[site]
-        last = len(party.call("audit", after=0, most=10**7))
-        return Step(party, has_come={"answering": lambda: party.call("audit", after=last, most=1)})
+        return Step(rig.nodes[site], has_come={"answering": _new_entries(rig.nodes[site])})
     return building(rig, site)
 
 
@@ -48,7 +52,7 @@ def building(rig: Rig, site: str) -> Step:
         if other != site:
             rig.approve(other, rig.next_data(other))
     party, data = rig.nodes[site], rig.next_data(site)
-    relay, sets, sent = rig.relays[site], _new_sets(party), [0]
+    relay, sets = rig.relays[site], _new_sets(party)
 
     def state() -> str:
         return str((rig.newest(site) or {}).get("state"))
@@ -60,38 +64,62 @@ def building(rig: Rig, site: str) -> Step:
             return shown in order[order.index(stage) :]
         return now.startswith(("ready", "waiting for the other sites' uploads"))
 
-    def sending() -> bool:
-        sent[0] = sent[0] or (relay.sent if past("uploading") else 0)
-        return bool(sent[0] and relay.sent > sent[0] + _SOME_PARTS) or bool(member("uploaded_at"))
+    def uploading_for(seconds: float) -> bool:
+        if not past("hashing"):
+            return False
+        with relay.slowed():  # or the upload would be over before it could be seen
+            wait_for("the release", lambda: past("uploading"), 0.01)
+            time.sleep(seconds)
+        return True
 
     def member(fact: str) -> object:
         (study,) = rig.hub.call("status")["studies"]
         return (study["proposed"] or study["serving"])["members"][SITES.index(site)][fact]
 
-    has_come = {stage: lambda stage=stage: past(stage) for stage in (*_BUILDING, "uploading")} | {
+    has_come = {stage: lambda stage=stage: past(stage) for stage in _BUILDING} | {
         "storing records": sets,
         "stored at the node": lambda: state() != "awaiting your approval",
         "stored at the coordinator": lambda: member("approved"),
-        "sending parts": sending,
+        "release stored": lambda: uploading_for(0),
+        "pairs sent": lambda: uploading_for(1.5 * SLOW_DELAY),
         "committed": lambda: member("uploaded_at"),
     }
     return Step(party, lambda: rig.approve(site, data), has_come)
 
 
 def _refreshing(rig: Rig, site: str) -> Step:
-    party, data, relay = rig.nodes[site], rig.next_data(site), rig.relays[site]
-    sets, sent, logged = _new_sets(party), relay.sent, len(rig.hub.call("audit"))
-
-    def committed() -> object:
-        return rig.hub.call("audit", after=logged)
-
-    has_come = {
+    party, data = rig.nodes[site], rig.next_data(site)
+    sets, entries = _new_sets(party), _new_entries(party)
+    has_come: dict[str, Callable[[], object]] = {
         "storing records": sets,
         "storing the index": lambda: sets() > 1,
-        "sending parts": lambda: relay.sent > sent + _SOME_PARTS,
-        "committed": committed,
+        "committed": lambda: "refresh" in entries(),
     }
     return Step(party, lambda: rig.refresh(site, data), has_come)
+
+
+def _referral(rig: Rig, site: str, *, sends: bool) -> Step:
+    first, second = (other for other in SITES if other != site)
+    number, (sender, accepter) = len(rig.referrals), (site, first) if sends else (first, site)
+    referral = Referral(f"Referral {number}", number % len(TWINS), sender, accepter, second)
+
+    def reached(at: str, state: str | None = None) -> Callable[[], bool]:
+        def holds() -> bool:
+            return any(state in (None, entry["state"]) for entry in rig.entries(at, referral))
+
+        def slowly() -> bool:
+            with rig.relays[site].slowed():  # so that the fault finds a message or its receipt on the way
+                return wait_for("the referral", holds, 0.02)
+
+        return slowly
+
+    has_come: dict[str, Callable[[], object]] = {
+        "sent": reached(sender),
+        "delivered": reached(accepter),
+        "accepted": reached(accepter, "accepted"),
+        "reply delivered": reached(sender, "accepted"),
+    }
+    return Step(rig.nodes[site], lambda: rig.refer(referral), has_come, lambda: rig.is_closed(referral))
 
 
 def _joining(rig: Rig, guest: Party) -> Step:
@@ -119,3 +147,9 @@ def _new_sets(party: Party) -> Callable[[], int]:
     """Counts the sets of arrays that the node starts to write from now on."""
     before = set(party.home.path.glob("builds/*/*"))
     return lambda: len(set(party.home.path.glob("builds/*/*")) - before)
+
+
+def _new_entries(party: Party) -> Callable[[], list[str]]:
+    """Lists the actions that the node logs from now on."""
+    last = len(party.call("audit", most=10**7))
+    return lambda: [entry[3] for entry in party.call("audit", after=last)]

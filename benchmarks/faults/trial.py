@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -45,17 +45,17 @@ class Outcome:
     answers: int  # that were checked
 
 
-def draw(count: int, seed: int) -> list[Fault]:
+def draw(count: int, seed: int, among: Iterable[str] = steps.MOMENTS) -> list[Fault]:
     """Every kind meets every step on both sides before any does so twice. Kills count double."""
     chance = random.Random(seed)
     kinds = ["kill", *(kind for kind in KINDS if FAKETIME or kind != "clock")]
-    cases = list(product(kinds, steps.MOMENTS, (False, True)))
+    cases = list(product(kinds, among, (False, True)))
     faults: list[Fault] = []
     while len(faults) < count:
         for kind, step, at_coordinator in chance.sample(cases, len(cases)):
             long = chance.random() < 0.2  # long enough for every timeout to pass
             seconds = limits.SILENCE_SECONDS + chance.uniform(0, 3) if long else chance.uniform(0.1, 1.5)
-            spare = (0, 4_096 * chance.randrange(250))  # a build or a refresh writes about a megabyte
+            spare = (0, 4_096 * chance.randrange(125))  # a build writes about half a megabyte
             amount = chance.choice((-3_600, 3_600) if kind == "clock" else spare)
             moment, site = chance.choice(steps.MOMENTS[step]), chance.choice(SITES)
             faults.append(Fault(kind, step, moment, site, at_coordinator, seconds, amount))
@@ -95,7 +95,7 @@ def strike(rig: Rig, checks: Checks, fault: Fault) -> Outcome:
                 _check_clock(checks, victim, fault.amount)
             elif fault.kind in _DOWN and fault.at_coordinator:
                 checks.local_answers(fault.site)
-            elif fault.kind in _DOWN and fault.step in ("querying", "refreshing"):
+            elif fault.kind in _DOWN and fault.step == "querying":
                 naming = checks.names_the_site_that_is_down(victim.name)
             time.sleep(max(0.0, end - time.monotonic()))
             end = time.monotonic()  # a process that starts again counts towards the recovery

@@ -4,7 +4,7 @@ How soon service is back is for `python -m benchmarks.faults` to measure.
 """
 
 import sys
-from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -12,19 +12,20 @@ if sys.platform != "linux":
     pytest.skip("The faults need Linux.", allow_module_level=True)
 
 from benchmarks import load
-from benchmarks.faults import steps
+from benchmarks.faults import releases, steps
 from benchmarks.faults.checks import Checks
 from benchmarks.faults.party import FAKETIME
+from benchmarks.faults.rig import twin_id
 from benchmarks.faults.trial import KINDS, Fault, draw, federation, strike
 from kinhash_protocol.errors import RefusedError
 
 FAULTS = [
-    Fault("kill", "building", "private sum 3", "east", at_coordinator=False),
-    Fault("kill", "refreshing", "sending parts", "north", at_coordinator=True),
-    Fault("freeze", "querying", "answering", "south", at_coordinator=False),
     Fault("full disk", "refreshing", "storing records", "north", at_coordinator=False),
+    Fault("cut", "referring", "delivered", "north", at_coordinator=False),
+    Fault("kill", "uploading", "pairs sent", "east", at_coordinator=False),  # its build has exact search
+    Fault("kill", "replying", "accepted", "north", at_coordinator=True),
+    Fault("cut", "querying", "answering", "south", at_coordinator=False),
     Fault("clock", "querying", "answering", "east", at_coordinator=True, amount=-3_600),
-    *[each for each in draw(200, 0) if each.kind in ("cut", "slow link") and each.step == "refreshing"][:2],
 ]
 
 
@@ -38,7 +39,7 @@ def running(tmp_path_factory):
 def test_nothing_is_lost_or_wrong_and_service_comes_back(running, fault):
     if fault.kind == "clock" and not FAKETIME:
         pytest.skip("needs libfaketime")
-    assert strike(*running, replace(fault, seconds=0.3)).answers > 0
+    assert strike(*running, fault).answers > 0
 
 
 def test_the_benchmarks_faults_cover_every_kind_step_and_side():
@@ -56,38 +57,71 @@ def twice(action):
     return lambda log: [*log, next(entry for entry in log if entry[3] == action)]
 
 
-@pytest.mark.parametrize(
-    ("party", "command", "lie", "message"),
-    [
-        ("north", "audit", without("ask"), "Audit entries were lost"),
-        ("north", "audit", without("answer"), "has no entry for"),
-        ("north", "audit", twice("sum"), "paid for rounds"),
-        ("coordinator", "audit", without("approve"), "An approval was lost"),
-        ("coordinator", "audit", twice("join"), "joined twice"),
-        ("north", "status", lambda status: status | {"total_epsilon": 100}, "Total epsilon"),
-        (
-            "north",
-            "similar",
-            lambda result: result | {"matches": result["matches"][1:]},
-            "twin was not found",
-        ),
-        ("north", "similar", lambda result: result | {"missing_sites": ["east"]}, "went again"),
-        ("north", "resolve", lambda found: {"id": "north/0/" + found["id"][-1]}, "in place of one of"),
-        ("north", "predict", lambda result: {"predictions": [{"value": 0}]}, "The model at north"),
-    ],
-)
-def test_each_check_can_fail(running, monkeypatch, party, command, lie, message):
-    rig, _ = running
-    call = rig.parties[party].call
+def first(key, change):
+    return lambda result: result | {key: [result[key][0] | change()]}
+
+
+MEANS = count()
+LIES = [
+    ("north", "audit", without("ask"), "Audit entries were lost"),
+    ("north", "audit", without("answer"), "has no entry for"),
+    ("north", "audit", twice("sum"), "paid for rounds"),
+    ("north", "audit", twice("release"), "paid for releases"),
+    ("north", "audit", twice("receive reply"), "came twice"),
+    ("east", "audit", twice("receive referral"), "came twice"),
+    ("east", "referrals", lambda listed: listed + listed[:1], "came twice"),
+    ("east", "referrals", lambda listed: listed[1:], "was lost"),
+    ("north", "referrals", lambda listed: [each | {"state": "waiting"} for each in listed], "was lost"),
+    ("north", "referral", lambda details: details | {"matches": []}, "A reply shared"),
+    ("coordinator", "audit", without("approve"), "An approval was lost"),
+    ("coordinator", "audit", twice("join"), "joined twice"),
+    ("coordinator", "audit", twice("upload"), "Not one upload"),
+    ("north", "status", lambda status: status | {"total_epsilon": 100}, "Total epsilon"),
+    ("north", "similar", lambda result: result | {"matches": result["matches"][1:]}, "twin was not found"),
+    ("north", "similar", lambda result: result | {"missing_sites": ["east"]}, "went again"),
+    ("north", "resolve", lambda found: {"id": twin_id("north", 99)}, "in place of"),
+    ("north", "resolve", lambda found: {"id": found["id"].replace("version", "version9")}, "old data"),
+    ("north", "predict", first("predictions", lambda: {"value": 0}), "The model at north"),
+    ("north", "predict", first("predictions", lambda: {"neighbour_mean": next(MEANS)}), "groups changed"),
+]
+
+
+@pytest.fixture(scope="module")
+def struck(running):
+    """With referrals and an exact search to lie about, even if the faults above were not run."""
+    rig, checks = running
+    if len(rig.builds) < 2 or not rig.referrals:
+        for fault in FAULTS[1:3]:
+            strike(rig, checks, fault)
+    return rig
+
+
+@pytest.mark.parametrize(("party", "command", "lie", "message"), LIES, ids=[each[-1] for each in LIES])
+def test_each_check_can_fail(struck, monkeypatch, party, command, lie, message):
+    call = struck.parties[party].call
     monkeypatch.setattr(
-        rig.parties[party],
+        struck.parties[party],
         "call",
         lambda name, **arguments: (
             lie(call(name, **arguments)) if name == command else call(name, **arguments)
         ),
     )
+    checks = Checks(struck)
+    for _ in range(6 if message == "groups changed" else 0):
+        checks.ask("north")
     with pytest.raises(AssertionError, match=message):
-        Checks(rig).everything(rig.nodes["east"])
+        checks.everything(struck.nodes["south"])
+
+
+def test_the_checks_notice_other_bytes_in_an_upload(running, monkeypatch):
+    rig, checks = running
+    other = releases.uploads(rig.hub)
+    other["north"] = other["east"]
+    monkeypatch.setattr(releases, "uploads", lambda _: other)
+    with pytest.raises(AssertionError, match="upload of north changed"):
+        checks.everything()
+    with pytest.raises(AssertionError, match="north holds other counts"):
+        Checks(rig).everything()
 
 
 def test_the_checks_notice_a_changed_log_stray_arrays_and_an_error(running, monkeypatch):
@@ -95,7 +129,7 @@ def test_the_checks_notice_a_changed_log_stray_arrays_and_an_error(running, monk
     north = rig.nodes["north"]
     stray = next(north.home.path.glob("builds/*")) / "stray"
     stray.mkdir()
-    with pytest.raises(AssertionError, match="4 sets of arrays"):
+    with pytest.raises(AssertionError, match="5 sets of arrays"):
         checks.everything()
     stray.rmdir()
     with north.log.open("a") as log:
@@ -110,7 +144,9 @@ def test_the_checks_notice_a_changed_log_stray_arrays_and_an_error(running, monk
         Checks(rig).note_audit(north, whole=True)
 
 
-def test_many_askers_at_once_meet_no_error():
-    result = load.run(sites=2, askers=64, seconds=0.5)
-    assert result.seconds and not result.errors
-    assert list(result.growth().index) == ["coordinator", "site00", "site01"]
+def test_many_askers_at_once_meet_no_error(struck):
+    """Last, since the checks above would take its referrals for strays."""
+    result = load.run(struck.hub, struck.nodes, askers=64, seconds=0.5)
+    assert not result.errors
+    assert {work for work, _ in result.done} == {work.__name__ for work in load.WORK}
+    assert list(result.growth().index) == list(struck.parties)
