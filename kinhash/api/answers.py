@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
 
 from kinhash.api.exports import study_of
 from kinhash.api.frames import facts
@@ -166,21 +165,20 @@ def _search_facts(result: dict[str, Any]) -> dict[Any, Any]:
 def _table(
     rows: Sequence[dict[str, Any]], kinds: dict[str, Any], attrs: dict[Any, Any] | None = None
 ) -> pd.DataFrame:
-    """Put together from typed columns, since pandas' checks would take a quarter of a query's time."""
-    blocks: list[tuple[Any, Any]] = []
-    for place, (name, kind) in enumerate(kinds.items()):
+    """Each column is given its type: inferring them would take a good part of a query's time."""
+    columns: list[Any] = []
+    for name, kind in kinds.items():
         values = [row[name] for row in rows]
         if kind is str:
-            column = _Texts(pa.array(values, pa.large_string()), dtype=_TEXT)
+            columns.append(_Texts(pa.array(values, pa.large_string()), dtype=_TEXT))
         elif kind is object or (kind is float and any(isinstance(value, str | bool) for value in values)):
             # Labels, perhaps among numbers.
-            column = np.array([[np.nan if value is None else value for value in values]], object)
+            columns.append(pd.Series([np.nan if value is None else value for value in values], dtype=object))
         else:
-            column = np.array([values], kind)
-        blocks.append((column, np.array([place])))
-    table: pd.DataFrame = create_dataframe_from_blocks(
-        blocks, pd.RangeIndex.from_range(range(len(rows))), _headings(*kinds).view()
-    )
+            columns.append(np.array(values, kind))
+    # Making an index of the headings would take as long again, so they are kept.
+    table = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(rows)), copy=False)
+    table.columns = _headings(*kinds).view()
     table.attrs = attrs or {}
     return table
 

@@ -124,7 +124,7 @@ class SharedBuild:
             parts["calibration"] = self.model.calibrate(records.cells)
         if self.model and self.release:
             positions = self.model.embed(records.cells) if positions is None else positions
-            search = OwnSearch.of(self.release.tree, positions, self.features.matchable(records.cells))
+            search = OwnSearch.of(positions, self.features.matchable(records.cells))
             parts["search"] = search.arrays()
             parts["estimator"] = Estimator.calibrate(self.release.tree, search).arrays()
         return _joined(**parts) | {"id_order": np.argsort(records.ids, kind="stable")}
@@ -190,7 +190,7 @@ class ServingBuild:
         if shared.paper:
             index = PaperIndex(shared.paper, Hashed.from_arrays(_part(arrays, "hashed")))
         elif shared.model and (release := shared.release):
-            search = OwnSearch.from_arrays(release.tree, _part(arrays, "search"))
+            search = OwnSearch.from_arrays(_part(arrays, "search"))
             estimator = Estimator.from_arrays(release.tree, _part(arrays, "estimator"))
             index = TreeIndex(shared.model, release, search, estimator)
         calibration = _part(arrays, "calibration")

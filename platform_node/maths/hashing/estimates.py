@@ -217,7 +217,7 @@ def _stand_ins(tree: Tree) -> OwnSearch:
     buckets, dimensions = np.arange(_STAND_INS) * tree.size // _STAND_INS, tree.centres.shape[1]
     scatter = Stream(bytes(32), "hashing/stand-ins").normal(_STAND_INS, dimensions)
     positions = tree.centres[buckets] + scatter * np.sqrt(tree.spreads[buckets, None] / dimensions)
-    return OwnSearch.of(tree, positions, np.ones(_STAND_INS, bool))
+    return OwnSearch.of(positions, np.ones(_STAND_INS, bool))
 
 
 def coarse(distances: Floats) -> Floats:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from kinhash_protocol.packing import spread
 from platform_node.maths.cells import Arrays, Floats, Integers
 from platform_node.maths.hashing.lists import sort_into_lists
-from platform_node.maths.hashing.tree import Tree
 from platform_node.maths.randomness import Stream
 
 _BLOCK = 32  # records that are fetched together. Each list is padded to whole blocks.
@@ -39,7 +38,7 @@ class OwnSearch:
     probes: int  # how many lists a search for ten matches reads
 
     @classmethod
-    def of(cls, tree: Tree, positions: Floats, matchable: NDArray[np.bool_]) -> "OwnSearch":
+    def of(cls, positions: Floats, matchable: NDArray[np.bool_]) -> "OwnSearch":
         positions, shuffled = np.asarray(positions, np.float32), _shuffled(np.flatnonzero(matchable))
         lists = sort_into_lists(positions, shuffled) if len(shuffled) > _FEW else [shuffled]
         lengths = np.array([-(-len(members) // _BLOCK) for members in lists])
@@ -97,7 +96,7 @@ class OwnSearch:
         return {field.name: np.atleast_1d(getattr(self, field.name)) for field in fields(self)}
 
     @classmethod
-    def from_arrays(cls, tree: Tree, arrays: Arrays) -> "OwnSearch":
+    def from_arrays(cls, arrays: Arrays) -> "OwnSearch":
         # Plain views, since NumPy's memmap subclass slows every lookup.
         points, rows, centres, starts, lengths, probes = (np.asarray(arrays[at.name]) for at in fields(cls))
         return cls(points, rows, centres, starts, lengths, probes.item())

@@ -16,7 +16,7 @@ TREE, PEOPLE, PATIENTS = grown(MODEL), MODEL.people(6_000), MODEL.people(200, se
 
 def ask(sites, patients, k=10):
     """Site 0's private search: its estimator, the merged result, and each site's real distances."""
-    searches = [OwnSearch.of(TREE, own, np.ones(len(own), bool)) for own in sites]
+    searches = [OwnSearch.of(own, np.ones(len(own), bool)) for own in sites]
     counts = [
         noisy_counts(TREE, TREE.buckets(own), 8.0, 0.1, bytes([at]) * 32) for at, own in enumerate(sites)
     ]

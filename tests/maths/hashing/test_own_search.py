@@ -18,7 +18,7 @@ TABLES = {
 
 def search_of(positions, matchable=None):
     matchable = np.ones(len(positions), bool) if matchable is None else matchable
-    return OwnSearch.from_arrays(None, frozen(OwnSearch.of(None, positions, matchable).arrays()))
+    return OwnSearch.from_arrays(frozen(OwnSearch.of(positions, matchable).arrays()))
 
 
 @pytest.mark.parametrize("name", TABLES)
