@@ -57,9 +57,9 @@ async def fill_by_draws(request: Request, names: list[str] | None, draws: int, s
     if seed is not None and seed < 0:
         raise StudyError("The seed must not be negative.")
     columns = _columns(request.serving, names)
-    arrays = await asyncio.to_thread(
-        _draws, request.serving, columns, draws, secrets.randbits(63) if seed is None else seed
-    )
+    # Sites that agree on a seed must still draw independently, or their errors would add up.
+    own = secrets.randbits(63) if seed is None else int.from_bytes(f"{seed}/{request.node.site}".encode())
+    arrays = await asyncio.to_thread(_draws, request.serving, columns, draws, own)
     request.log("fill", f"{draws} draws, at this site")
     return _filled(
         request,
@@ -139,9 +139,11 @@ def _draws(serving: ServingBuild, columns: list[int], count: int, seed: int) -> 
     study, records = serving.shared.manifest.study, serving.records
     _check_size(count * len(records), len(columns))
     copies = draw(study, serving.shared.model, records.cells, count, seed)
-    observed, gaps = dense(records.cells)[:, columns], _gaps(serving, dense(records.cells), 0)[:, columns]
-    values = np.empty((count, *observed.shape))
+    observed = dense(records.cells)
+    gaps, values = _gaps(serving, observed, 0), np.empty((count, len(records), len(columns)))
     for table, drawn in zip(values, copies, strict=True):
-        table[:] = np.where(gaps, drawn[:, columns], observed)
-    flags = gaps & ~np.isnan(values)
+        # What was drawn for an answer in words is dropped, and with it what applies only because of that.
+        kept = gaps & serving.shared.features.applicable(np.where(gaps, drawn, observed))
+        table[:] = np.where(kept, drawn, observed)[:, columns]
+    flags = gaps[:, columns] & ~np.isnan(values)
     return {"values": values.reshape(-1, len(columns)), "filled": flags.reshape(-1, len(columns))}
