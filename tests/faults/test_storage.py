@@ -196,3 +196,25 @@ def test_a_build_gets_through_links_too_small_for_all_its_parts_at_once(network,
     )
     network.build(PAIR)
     assert network.hub.presence.streams == streams  # none was cut
+
+
+def test_a_referral_or_reply_whose_receipt_cannot_be_stored_is_sent_once_and_soon_settled(
+    network, monkeypatch
+):
+    network.build(PAIR.changed(columns={"age": PAIR.as_mapping()["columns"]["age"]}))
+    north, south = network.stewards["north"], network.stewards["south"]
+    full = set()
+    fail_changes(
+        monkeypatch,
+        store.Store,
+        lambda own: own in full and any(frame.name == "_try" for frame in traceback.extract_stack()),
+    )
+    full.update(node.context.store for node in network.nodes.values())
+    (sent,) = north.call("refer", study="fitness", subject={"age": 40}, to=["south"], message="Any?")
+    assert sent["delay"] and south.call("decline", referral=sent["referral"])["delay"]
+    full.clear()
+    eventually(lambda: not south.call("referrals")[0]["delay"], 10)
+    assert [each["state"] for each in north.call("referrals") + south.call("referrals")] == ["declined"] * 2
+    assert (
+        network.actions("south", "receive referral") and len(network.actions("north", "receive reply")) == 1
+    )

@@ -66,18 +66,26 @@ class Courier:
         key = (row.id, row.site)
         first = key not in self._delays
         self._delays[key] = ("it is on its way", time.monotonic() + 4 * limits.QUERY_SECONDS)
+        why: str | None = "it was interrupted"
+        pause = limits.RETRY_SECONDS
         try:
             why = await self._send(row, first=first)
             pause = limits.RETRY_SECONDS / 4 if why in _SOON else _AFTER_REFUSAL_SECONDS
+            if not why:
+                with self._desk.node.store.change() as change:
+                    # A reply can come in before the referral's receipt does, so only this field is written.
+                    row.updated(change, undelivered=False)
         except KinhashError as error:
             why, pause = str(error).rstrip("."), limits.RETRY_SECONDS
-        if why:
-            self._delays[key] = (why, time.monotonic() + pause)
-            return
-        with self._desk.node.store.change() as change:
-            # A reply can come in before the referral's receipt does, so only this field is written.
-            row.updated(change, undelivered=False)
-        self._delays.pop(key, None)
+        except Exception as error:
+            # Such as a full disk. The row is stored, so an error would have its sender make a second one.
+            log.error("%s", describe_fault(error))
+            why, pause = "this node met an error, which its log names", limits.RETRY_SECONDS
+        finally:
+            if why:
+                self._delays[key] = (why, time.monotonic() + pause)
+            else:
+                self._delays.pop(key, None)
 
     async def _send(self, row: ReferralRow, *, first: bool) -> str | None:
         """None once it has arrived, and otherwise why not."""
