@@ -10,8 +10,8 @@ from benchmarks.faults.party import Party
 from benchmarks.faults.relay import SLOW_DELAY
 from benchmarks.faults.rig import SITES, TWINS, Referral, Rig, wait_for
 
-SUMS = 6  # a build has at least this many
-_BUILDING = ("agreeing on keys", *(f"private sum {number + 1}" for number in range(SUMS)), "hashing")
+_SUMS = (1, 2, 4, 7, 10, 13)  # some of the rounds of a build's private sums
+_BUILDING = ("agreeing on keys", *(f"private sum {number}" for number in _SUMS), "hashing")
 _REFERRAL = ("starting", "sent", "delivered", "accepted", "reply delivered")
 MOMENTS = {
     "joining": ("starting", "dialling", "enrolled"),
@@ -58,10 +58,9 @@ def building(rig: Rig, site: str) -> Step:
         return str((rig.newest(site) or {}).get("state"))
 
     def past(stage: str) -> bool:
-        order, now = (*_BUILDING, "uploading"), state()
-        if found := re.fullmatch(r"building \((.*)\)", now):
-            shown = found[1] if found[1] in order or "sum" not in found[1] else f"private sum {SUMS}"
-            return shown in order[order.index(stage) :]
+        order = ["agreeing on keys", *(f"private sum {n}" for n in range(100)), "hashing", "uploading"]
+        if found := re.fullmatch(r"building \((.*)\)", now := state()):
+            return found[1] in order[order.index(stage) :] or found[1] == "uploaded"
         return now.startswith(("ready", "waiting for the other sites' uploads"))
 
     def uploading_for(seconds: float) -> bool:
