@@ -211,7 +211,7 @@ class Service:
                 key: printable(stages[key], 300) for key in stages.keys() & registry.state.builds
             }
             self._presence.heard(site, stream)
-        if sync.contact.ByteSize() <= _CONTACT_BYTES:
+        if sync.HasField("contact") and sync.contact.ByteSize() <= _CONTACT_BYTES:
             self._contacts[site] = Signed(content=sync.contact.content, signature=sync.contact.signature)
         await registry.changed.until(lambda: registry.version != sync.version, limits.HEARTBEAT_SECONDS)
         standing = study_pb2.Standing(version=registry.version)

@@ -33,7 +33,7 @@ def doctor(
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check name, port, proxy, certificate, HTTP/2, login and data, and name the step that fails."""
+    """Check name, port, proxy, certificate, HTTP/2, login, data and studies, and name the step that fails."""
     from kinhash.hosting.invites import invite_text
     from kinhash.hosting.upkeep.doctor import Doctor
 

@@ -4,7 +4,7 @@ The findings are meant to be passed on to network staff, so they hold no passwor
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,12 @@ from kinhash_protocol.errors import DataError, KinhashError, RefusedError, Unava
 from kinhash_protocol.manifest import Manifest
 from kinhash_protocol.signing import Identity
 from kinhash_protocol.v1.identity_pb2 import Hello
-from kinhash_protocol.v1.service_pb2 import ConnectRequest, ConnectResponse
+from kinhash_protocol.v1.service_pb2 import Call, ConnectRequest, ConnectResponse, Frame
 from kinhash_protocol.v1.service_pb2_grpc import CoordinatorServiceStub
+from kinhash_protocol.v1.study_pb2 import Progress, Sync
 from platform_node.network.dialling import Route
 from platform_node.network.link import SOFTWARE, Stream, log_in
+from platform_node.studies.status import amendment_needed
 
 Step = Callable[[], str] | str  # a check, or why there is nothing to check
 
@@ -53,19 +55,46 @@ async def check_stream(route: Route, site: str, *, speaks_http2: bool) -> str:
             f"{route.address} does not offer HTTP/2. The operator must turn it on in the load balancer."
         )
     hello = Hello(site=site, protocol_versions=[limits.PROTOCOL_VERSION], software=SOFTWARE)
-    async with _stream(route) as stream:
-        await stream.write(ConnectRequest(hello=hello))
-        response = await stream.read()
-        if not isinstance(response, ConnectResponse):
-            raise TimeoutError
+    try:
+        async with _stream(route) as stream:
+            await stream.write(ConnectRequest(hello=hello))
+            response = await stream.read()
+            if not isinstance(response, ConnectResponse):
+                raise TimeoutError
+    except RefusedError as error:
+        # Release 0.1.0 advises an older node, which could not open this home.
+        if "protocol version" in str(error):
+            raise RefusedError(
+                "The coordinator runs an earlier release of Kinhash than this node. Ask its operator to "
+                "upgrade it."
+            ) from None
+        raise
     return f"gRPC streams both ways, with protocol version {response.challenge.protocol_version}"
 
 
-async def check_login(route: Route, identity: Identity) -> str:
-    """Only while this site's node is not running."""
+async def forgotten_builds(route: Route, identity: Identity, builds: Collection[bytes]) -> set[bytes]:
+    """Log in, and find which of these the coordinator does not know. Only while the node is not running."""
+    sync = Sync(progress=[Progress(fingerprint=fingerprint) for fingerprint in builds])
     async with _stream(route) as stream:
         await log_in(stream, identity)
-    return f"logged in as site {identity.site}; the node is not running"
+        await stream.write(ConnectRequest(frames=[Frame(id=1, call=Call(sync=sync))]))
+        while isinstance(response := await stream.read(), ConnectResponse):
+            # Other sites may already be calling this one. They are cut off, and try again.
+            for reply in (frame.reply for frame in response.frames if frame.reply.HasField("standing")):
+                return set(builds) - {state.fingerprint for state in reply.standing.builds}
+        raise TimeoutError
+
+
+def check_studies(builds: list[dict[str, Any]], forgotten: Collection[bytes], known: list[str]) -> str:
+    """Name each study that needs an amendment, after the problems that are `known` already."""
+    problems = list(known)
+    for build in builds:
+        outdated = Manifest.read(build["manifest"], build["fingerprint"]).outdated
+        if problem := amendment_needed(outdated=outdated, forgotten=build["fingerprint"] in forgotten):
+            problems.append(f"In study {build['study']}, {problem}.")
+    if problems:
+        raise UnavailableError(" ".join(dict.fromkeys(problems)))
+    return f"the coordinator knows each build of {', '.join(sorted({build['study'] for build in builds}))}"
 
 
 def check_data(builds: list[dict[str, Any]]) -> str:

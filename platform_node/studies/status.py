@@ -34,9 +34,13 @@ def describe(build: Build) -> str:
 
 def routing_problem(build: Build) -> str | None:
     """Why no other site can be asked until the study is amended, with that remedy."""
-    if build.manifest.outdated:
+    return amendment_needed(outdated=build.manifest.outdated, forgotten=build.forgotten)
+
+
+def amendment_needed(*, outdated: bool, forgotten: bool) -> str | None:
+    if outdated:
         cause = "an earlier release of Kinhash set this build up"
-    elif build.forgotten:
+    elif forgotten:
         cause = "the coordinator does not know this build, as after a restore from an older backup"
     else:
         return None

@@ -1,16 +1,22 @@
 import json
+import shutil
 import socket
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from kinhash.hosting import node
+from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError
 from kinhash_server import certificates
-from tests.kit import eventually, make_people, make_study
+from platform_node.network import doctor as steps
+from platform_node.network import link
+from tests.kit import COLUMNS, Network, eventually, make_people, make_study
 from tests.operations.servers import Authority, NetworkAt, command, free_port, nginx, serving, small_proxy
+from tests.upgrades.test_from_0_1_0 import unpacked
 
-STEPS = ["name", "port", "proxy", "certificate", "HTTP/2", "login", "data"]
+STEPS = ["name", "port", "proxy", "certificate", "HTTP/2", "login", "data", "studies"]
 
 
 def doctor(network, *options):
@@ -25,7 +31,7 @@ def fails_at(step, network, *options):
     """The failing step's words."""
     report = doctor(network, *options)
     assert report["failed"] == [step]
-    assert all(report[later]["result"] == "skipped" for later in STEPS[STEPS.index(step) + 1 : -1])
+    assert all(report[later]["result"] == "skipped" for later in STEPS[STEPS.index(step) + 1 : -2])
     return report[step]["detail"]
 
 
@@ -34,7 +40,7 @@ def test_before_joining_it_needs_the_invite_and_leaves_it_unused(network, tmp_pa
         doctor(network)
     (file := tmp_path / "north.invite").write_text(network.invite("north"))
     report = doctor(network, "--invite", file)
-    assert [report[step]["result"] for step in STEPS] == ["ok"] * 5 + ["skipped"] * 2
+    assert [report[step]["result"] for step in STEPS] == ["ok"] * 5 + ["skipped"] * 3
     assert f"to 127.0.0.1, port {network.address.split(':')[1]}." in report["firewall_rule"]
     monkeypatch.setenv("KINHASH_INVITE_FILE", str(file))
     assert doctor(network) == report
@@ -132,3 +138,67 @@ def test_the_approved_source_is_read_again_and_no_value_is_shown(network, tmp_pa
     report = doctor(network)
     assert report["failed"] == ["port", "data"]
     assert f"{file}, the source of study fitness, is gone" in report["data"]["detail"]
+    assert report["studies"]["detail"] == "needs the login step"
+
+
+def test_after_a_restore_to_before_an_amendment_it_names_the_remedy(network, tmp_path):
+    study, file = make_study(["north"], columns={"age": COLUMNS["age"]}), tmp_path / "backup"
+    hub = ("--home", network.operator.home.path)
+    network.build(study)
+    command("coordinator", "backup", file, *hub)
+    network.build(study, command="amend_study")
+    assert doctor(network)["studies"]["result"] == "ok"
+    network.stop("north")
+    assert doctor(network)["studies"]["result"] == "ok"
+
+    network.stop("coordinator")
+    shutil.rmtree(network.operator.home.path)
+    command("coordinator", "restore", file, *hub)
+    network.start("coordinator")
+    said = fails_at("studies", network)
+    assert said.startswith("In study fitness, the coordinator does not know this build, as after a restore")
+    assert "must amend the study" in said
+    network.start("north")
+    assert fails_at("studies", network) == said
+    network.build(study, command="amend_study")
+    assert doctor(network)["ok"]
+
+
+def test_a_build_that_ended_while_the_node_was_stopped_is_not_taken_for_forgotten(network):
+    study = make_study(["north", "south"])
+    network.enrol("north", "south")
+    network.approve("north", study, network.offer(study))
+    network.stop("north")
+    network.operator.call("close_study", name="fitness")
+    assert doctor(network)["ok"]
+
+
+def test_a_home_and_its_builds_from_the_first_release(tmp_path):
+    unpacked(tmp_path)
+    with Network(tmp_path, existing=True) as network:
+        before = network.home("north").database.read_bytes()
+        report = doctor(network, "--coordinator", network.address)
+        assert "needs upgrading" in report["login"]["detail"] and "login" in report["failed"]
+        assert network.home("north").database.read_bytes() == before
+        said = report["studies"]["detail"]
+        assert "In study fitness, an earlier release of Kinhash set this build up" in said
+        network.start("north", address=network.address)
+        running = doctor(network)
+        network.stop("north")
+        for report in (running, doctor(network)):
+            assert report["login"]["result"] == "ok" and "studies" in report["failed"]
+            assert report["studies"]["detail"] == said
+
+
+@pytest.mark.parametrize(
+    ("newer", "step", "remedy"),
+    [(-1, "login", "Upgrade Kinhash on this node"), (1, "HTTP/2", "Ask its operator to upgrade it")],
+)
+def test_it_says_which_side_needs_upgrading(network, monkeypatch, newer, step, remedy):
+    node.join(network.home("north"), network.invite("north"), "tester")
+    other = SimpleNamespace(**vars(limits) | {"PROTOCOL_VERSION": limits.PROTOCOL_VERSION + newer})
+    for module in (steps, link):
+        monkeypatch.setattr(module, "limits", other)
+    assert remedy in fails_at(step, network)
+    network.start("north")
+    assert remedy in fails_at(step, network)
