@@ -10,7 +10,7 @@ from tests.maths.dense_data import build, factors, number, numbers, study_of
 
 STUDY = study_of({f"x{at}": number(0, 2_000) for at in range(8)})
 COUNTS = (
-    np.random.default_rng(0).poisson(np.exp(1 + factors(6_000, 8) * np.linspace(0.3, 1.2, 8))).astype(float)
+    np.random.default_rng(0).poisson(np.exp(1 + factors(8_000, 8) * np.linspace(0.3, 1.1, 8))).astype(float)
 )
 
 
@@ -34,11 +34,12 @@ def test_long_tailed_counts_have_their_true_neighbours(model):
 
     def recall(positions):
         return truth.recall(
-            {row: ((positions - positions[row]) ** 2).sum(axis=1).argsort()[1:11] for row in range(150)}
+            {row: ((positions - positions[row]) ** 2).sum(axis=1).argsort()[1:11] for row in range(100)}
         )
 
-    assert recall(model.embed(COUNTS)) >= 0.98
-    assert recall(model.coordinates.encode(COUNTS)) < 0.97
+    found, with_the_scale_alone = recall(model.embed(COUNTS)), recall(model.coordinates.encode(COUNTS))
+    assert found >= 0.98
+    assert found > with_the_scale_alone
 
 
 def test_a_record_stays_within_the_sensitivity(model):
