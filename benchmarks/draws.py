@@ -181,10 +181,10 @@ def speed(repeats: int, peers: bool) -> Iterator[tuple[str, bool]]:
         cells = datasets.cells_of(study, table)
         cells[np.random.default_rng(0).random(cells.shape) < 0.1] = np.nan
         with kinhash.simulate(study, datasets.split(study, datasets.table_of(study, cells, table))) as sites:
-            start = time.perf_counter()
+            start = time.process_time()  # the nodes are threads of this process
             for site in sites.values():
                 site.fill(draws=DRAWS)
-            ours = time.perf_counter() - start
+            ours = time.process_time() - start
         if not peers:
             yield f"{name}, {len(cells):,} records: {ours:.2f} s", True
             continue

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from kinhash.evaluation import hiding
 from kinhash.evaluation.arms import Arm
@@ -17,7 +18,7 @@ class Arrivals:
 
     rows: Integers
     cells: Floats
-    unknown: dict[int, Integers]  # for each target, the columns that are blank when it is predicted
+    unknown: dict[int, NDArray[np.bool_]]  # for each target, the columns that are blank when it is predicted
 
     @classmethod
     def choose(
@@ -32,7 +33,7 @@ class Arrivals:
         chosen = hiding.newcomers(cells.shape, share, seed, turn, blocks[(outcomes or targets)[0]])
         for span in population.spans.values():
             chosen[span] &= not chosen[span].all()
-        unknown = {at: np.flatnonzero(np.isin(blocks, blocks[[at, *outcomes]])) for at in targets}
+        unknown = {at: np.isin(blocks, blocks[[at, *outcomes]]) for at in targets}
         return cls(np.flatnonzero(chosen), cells[chosen], unknown)
 
     def risks(self, arm: Arm) -> pd.DataFrame:

@@ -141,11 +141,13 @@ def _target_scores(
 
 def _newcomer_scores(risks: list[pd.DataFrame], names: pd.Index) -> pd.DataFrame:
     rows = []
-    for (column, arm), own in pd.concat(risks).groupby(["column", "arm"]) if risks else ():
+    for (_, arm), own in pd.concat(risks).groupby(["column", "arm"]) if risks else ():
         truth, chances, rounds = (own[name].to_numpy() for name in ("value", "risk", "round"))
         counts = len(own), int(truth.sum()), truth.mean(), chances.mean()
         scores = scoring.auc(truth, chances, rounds), np.mean((truth - chances) ** 2)
-        rows.append((names[column], arm, *counts, *scores, scoring.calibration_slope(truth, chances)))
+        rows.append(
+            (names[own["column"].iloc[0]], arm, *counts, *scores, scoring.calibration_slope(truth, chances))
+        )
     headings = ["target", "arm", "cells", "cases", "rate", "mean", "auc", "brier", "slope"]
     return pd.DataFrame(rows, columns=headings).set_index(headings[:2])
 

@@ -293,14 +293,13 @@ def _profiles(cells: ClusterCells, member: Floats, min_group: int) -> Floats:
             levels = means[:, cells.category == number] + 1e-12
             means[:, cells.category == number] = levels / levels.sum(axis=1, keepdims=True)
         if cells.presence.size:
-            means[_may_lack(member @ cells.sizes, *(member @ cells.presence), min_group)] = np.nan
+            means[_may_lack(member @ cells.sizes, member @ cells.presence, min_group)] = np.nan
     return means
 
 
-def _may_lack(
-    sizes: Floats, counts: Floats, variances: Floats, even: Floats, min_group: int
-) -> NDArray[np.bool_]:
+def _may_lack(sizes: Floats, presence: Floats, min_group: int) -> NDArray[np.bool_]:
     """Clusters by features: where there is a real chance that next to nobody has a value."""
+    counts, variances, even = presence
     rates = np.clip(even / sizes[:, None], 1e-9, 1)
     few = np.maximum(0.05 * even, min(min_group, sizes.min() / 2))
     # The odds of "next to nobody" against "some share of the cluster", first from how common gaps are.

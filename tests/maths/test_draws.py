@@ -162,3 +162,32 @@ def test_items_are_refused_at_once():
     study = Study.from_mapping({"name": "test", "id": "id", "items": items}, "test")
     with pytest.raises(StudyError, match=r"\[columns\]"):
         draw(study, None, SparseCells.from_dense(np.eye(2)), 2, 0)
+
+
+ODD_COLUMNS = [
+    (number(0, 1e6, scale="log"), lambda base: np.exp(4 * base).clip(0, 2e6) * (base > -0.5)),
+    (number(0.5, 9.5, whole=True), lambda base: np.rint(5 + 4 * base)),
+    (number(0, 10), lambda base: 0 * base),
+    (number(-1e12, 1e12), lambda base: 1e9 + base * np.where(base > 2, 1e9, 1e-3)),
+    (BOOLEAN, lambda base: base > 2),
+    (BOOLEAN, lambda base: base > 0),
+    ({"type": "category", "levels": list(range(9))}, lambda base: np.abs(3 * base).astype(int) % 7),
+    ({"type": "ordinal", "levels": [0, 1, 100]}, lambda base: np.digitize(base, [0, 1.5])),
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(12))
+def test_odd_and_collinear_columns_get_valid_draws(seed):
+    random = np.random.default_rng(seed)
+    chosen = [ODD_COLUMNS[at] for at in random.integers(len(ODD_COLUMNS), size=random.integers(1, 9))]
+    study = study_of({f"c{at}": column for at, (column, _) in enumerate(chosen)})
+    base = random.normal(size=random.choice([8, 50, 400]))
+    cells = np.column_stack([values(base) for _, values in chosen]).astype(float)
+    cells[1:][random.random(cells[1:].shape) < random.choice([0.05, 0.4, 0.95], len(chosen))] = np.nan
+    copies = drawn(study, build(study, cells) if seed % 2 else None, cells, 2)
+    for at, column in enumerate(study.columns.values()):
+        values = copies[:, np.isnan(cells[:, at]), at]
+        low, high = column.range or (0, len(column.choices) - 1)
+        assert ((low <= values) & (values <= high)).all()
+        assert (column.range and not column.whole) or (values % 1 == 0).all()

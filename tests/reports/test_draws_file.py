@@ -13,6 +13,7 @@ def test_the_long_form_has_the_gaps_as_na_and_then_each_draw(served, tmp_path):
     long = pd.read_csv(files[0], dtype=str, keep_default_na=False, index_col=[".imp", ".id"])
     gaps = long.loc["0"] == "NA"
     assert gaps.any(axis=None) and not (long == "").any(axis=None)
+    known = ~gaps.all(axis=1)  # a record with no values stays empty
     for draw in "123":
-        assert (gaps == (long.loc[draw] != long.loc["0"])).all(axis=None)
-        assert set(long.loc[draw, "smoker"]) == {"TRUE", "FALSE"}
+        assert (gaps == (long.loc[draw] != long.loc["0"]))[known].all(axis=None)
+        assert set(long.loc[draw, "smoker"][known]) == {"TRUE", "FALSE"}

@@ -154,9 +154,9 @@ def _nests(gaps: NDArray[np.bool_], columns: list[int]) -> Iterator[dict[int, In
     left = sorted(columns, key=lambda at: -counts[at])
     while left:
         first = left.pop(0)
-        nest = {first: (rows := np.flatnonzero(gaps[first]))}
+        nest: dict[int, Integers] = {first: (rows := np.flatnonzero(gaps[first]))}
         while left:
-            shared = gaps[np.ix_(left, rows)].sum(axis=1)
+            shared = gaps[np.ix_(np.array(left), rows)].sum(axis=1)
             shared[shared < _NESTED * counts[left]] = 0
             if not shared.any():
                 break

@@ -97,7 +97,7 @@ class Design:
         """The column's terms by these cells, before centring."""
         column = self.layout.columns[position]
         if column.type == "category":
-            return (cells == np.arange(len(column.levels))[:, None]).astype(np.float32)
+            return np.asarray(cells == np.arange(len(column.levels))[:, None], np.float32)
         values = cells
         if column.type == "ordinal":
             values = scores(column)[cells.astype(np.intp)]

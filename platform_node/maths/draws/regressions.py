@@ -40,9 +40,9 @@ class Linear:
         self.rows, self.gaps = np.flatnonzero(self.seen), np.flatnonzero(design.gaps[position])
         cells = design.cells[self.rows, position]
         self.actual = design.standard(position, cells)
-        self.low, self.high = column.range or (0, len(column.levels) - 1)
-        if column.whole:
-            self.low, self.high = math.ceil(self.low), math.floor(self.high)
+        low, high = column.range or (0, len(column.levels) - 1)
+        self.low: float = math.ceil(low) if column.whole else low
+        self.high: float = math.floor(high) if column.whole else high
         self.has_donors = len(cells) >= _FEWEST_DONORS
         self.is_zero = (cells == 0) & (column.type == "number") & (self.low <= 0 <= self.high)
         self.has_zeros = self.has_donors and self.is_zero.any() and (cells >= 0).all()
@@ -200,9 +200,9 @@ class _Split:
             chances = _expit(logits + shift)
             expected = trials * chances
             information = float(expected @ (1 - chances)) + 1e-9
-            change = (wanted - float(expected.sum())) / information
-            shift += min(max(change, -2), 2)
-            if abs(change) < 0.2:
+            move = (wanted - float(expected.sum())) / information
+            shift += min(max(move, -2), 2)
+            if abs(move) < 0.2:
                 break
         # The logit of a beta variable, which is normal for a common level and keeps the mean of a rare one.
         share = wanted / total
