@@ -144,6 +144,8 @@ def _beside_flat(stage: Stage, work: Searches, search: str, least: float) -> Ite
         f"{search} similar, times as fast as faiss", np.median(theirs) / np.median(ours), least=least
     )
 
+    # By default faiss would not use matrix products for a batch this narrow, and be three times slower.
+    faiss.cvar.distance_compute_blas_threshold = 1_000
     turns = []
     for name, own in list(work.sites.items())[:3]:
         patients = own.sample(_BATCH, random_state=0)
