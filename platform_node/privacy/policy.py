@@ -40,16 +40,21 @@ class Policy(Settings):
             found.append(
                 f"the study's min_group is {study.privacy.min_group}, below the policy's {self.min_group}"
             )
-        if study.hashing.scheme == "paper" and not self.allow_paper_scheme:
-            found.append("the policy does not allow the paper scheme")
-        if study.hashing.scheme == "tuned":
-            if study.privacy.search == "exact" and not self.allow_exact_search:
-                found.append("the policy does not allow exact search")
-            if (candidates := study.hashing.candidates) < self.min_candidates:
-                found.append(
-                    f"the study's candidates is {candidates:,}, below the policy's {self.min_candidates:,}"
-                )
-        return found
+        if (
+            study.hashing.scheme == "tuned"
+            and study.privacy.search == "exact"
+            and not self.allow_exact_search
+        ):
+            found.append("the policy does not allow exact search")
+        return found + self.objections_to_asking(study)
+
+    def objections_to_asking(self, study: Study) -> list[str]:
+        """Why a query would say more about this site's own patient than the policy allows."""
+        if study.hashing.scheme == "paper":
+            return [] if self.allow_paper_scheme else ["the policy does not allow the paper scheme"]
+        if (candidates := study.hashing.candidates) < self.min_candidates:
+            return [f"the study's candidates is {candidates:,}, below the policy's {self.min_candidates:,}"]
+        return []
 
     def shuts_out(self, site: str) -> bool:
         return site.lower() in map(str.lower, self.shut_out)

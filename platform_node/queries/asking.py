@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from kinhash_protocol import limits
 from kinhash_protocol.decoding import decode
-from kinhash_protocol.errors import RefusedError, UnavailableError
+from kinhash_protocol.errors import RefusedError, StudyError, UnavailableError
 from kinhash_protocol.packing import WORD, pack
 from kinhash_protocol.signing import Purpose
 from kinhash_protocol.v1 import query_pb2 as pb
@@ -28,6 +28,7 @@ REASONS = {
     pb.ABSENCE_NO_ROOM: "the other sites' answers filled the message",
 }
 FAILED = REASONS[pb.ABSENCE_REFUSED]
+_NAMING = (pb.KIND_COUNTS, pb.KIND_GROUPS, pb.KIND_SIM_SET)  # the kinds that name a region or buckets
 _PAUSES = (0.05, 0.25, 0)  # after each try
 
 
@@ -61,6 +62,8 @@ async def ask(
     k: int = 0,
 ) -> Replies:
     """Ask these sites. A site answers a query id once, so after a cut the query is asked anew."""
+    if kind in _NAMING and (objections := request.node.policy.current().objections_to_asking(request.study)):
+        raise StudyError(f"This site's policy refuses that query: {'; '.join(objections)}.")
     message = pb.Ask(fingerprint=request.build.fingerprint, kind=kind, k=k)
     message.tokens = pack(WORD, np.sort(np.asarray(tokens, WORD)))
     async with request.room:

@@ -24,6 +24,7 @@ from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.conversion import convert
 from platform_node.maths.features import Features
 from platform_node.maths.hashing.own_search import scan
+from platform_node.maths.hashing.population import typical_distance
 from platform_node.queries.desk import Desk
 from platform_node.queries.request import Request
 from platform_node.storage.answers import STEM, Pinned, oldest_reference
@@ -85,9 +86,10 @@ async def resolve(desk: Desk, text: str, by: str) -> Resolved:
 async def closest(request: Request, fingerprint: bytes, position: Floats, k: int) -> tuple[Integers, Floats]:
     """The rows of this site's present records that are closest to a position, and their distances.
 
-    The position may be from a build that an amendment has replaced. Its model then places the records.
+    The position may be from a build that an amendment has replaced. Its model then places the records, and
+    the distances are brought to the present build's scale.
     """
-    index, cells = request.serving.index, request.serving.records.cells
+    index, cells, scale = request.serving.index, request.serving.records.cells, 1.0
     if fingerprint == request.build.fingerprint and isinstance(index, TreeIndex):
         dimensions, search = index.model.dimensions, lambda: index.search.nearest(position[None], k)
     else:
@@ -97,6 +99,8 @@ async def closest(request: Request, fingerprint: bytes, position: Floats, k: int
         study = Manifest.read(rows[0].manifest or b"", fingerprint).study
         model = models.from_arrays(study, request.node.arrays.get(fingerprint, rows[0].model_name))
         dimensions = model.dimensions
+        if isinstance(index, TreeIndex):
+            scale = index.tree.typical_distance / typical_distance(model)
 
         def search() -> tuple[Integers, Floats]:
             then = convert(cells, request.study, study)
@@ -105,7 +109,7 @@ async def closest(request: Request, fingerprint: bytes, position: Floats, k: int
     if len(position) != dimensions or not (np.abs(position) < 1e9).all():
         raise NotFoundError("The patient's position does not fit the study.")
     found, distances = await asyncio.to_thread(search)
-    return found[0][found[0] >= 0], distances[0][found[0] >= 0]
+    return found[0][found[0] >= 0], scale * distances[0][found[0] >= 0]
 
 
 async def _freeze(desk: Desk, text: str, by: str) -> str:

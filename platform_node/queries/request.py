@@ -92,7 +92,9 @@ class Request:
         return stem
 
     def check_current(self) -> None:
-        """Before ids are stored: a patient whom a refresh has just removed must not be."""
+        """Before ids are stored, since a refresh or the build's end may just have removed those patients."""
+        if self.build.ended:
+            raise OvertakenError(f"The build of study {self.study.name} has ended.")
         if self.build.serving is not self.serving:
             raise OvertakenError(f"The records of study {self.study.name} were refreshed meanwhile.")
 

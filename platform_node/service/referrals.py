@@ -23,7 +23,9 @@ class ReferralCalls:
         """What a referral of this patient would send, and to which sites it could go. It sends nothing."""
 
         async def look(request: Request) -> Disclosure:
-            return actions.disclosure(request, Patients.one(request.serving, subject))
+            shown = actions.disclosure(request, Patients.one(request.serving, subject))
+            request.log("preview referral", "at this site")  # it shows a record's values
+            return shown
 
         return await self.node.desk.run(study, actor.name, look)
 

@@ -80,6 +80,11 @@ class Answers:
         ids = rows[0]["ids"] if rows[0]["at"] > oldest_reference() else None
         return Pinned(rows[0]["study"], rows[0]["asker"], json.loads(ids or "[]"))
 
+    def patients(self, study: str) -> set[str]:
+        """Everyone whom one of the study's references stands for."""
+        query = select(answers.c.ids).where(answers.c.study == study, answers.c.ids.is_not(None))
+        return {patient for row in self._store.rows(query) for patient in json.loads(row["ids"]) if patient}
+
     def forget(self, change: Change, study: str, removed: Set[str] | None = None) -> None:
         """Unpin these patients' references or, with None, all of the study's."""
         own = update(answers).where(answers.c.study == study, answers.c.ids.is_not(None))

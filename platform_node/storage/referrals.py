@@ -70,6 +70,13 @@ def expire(store: Store) -> None:
         store.erase_history()
 
 
+def patients(store: Store, study: str) -> set[str]:
+    """This site's patients in the study's referrals and replies."""
+    rows = referral_rows(store, study=study)
+    ids = [*(row.patient for row in rows), *(match.get("id") for row in rows for match in row.shared)]
+    return set(filter(None, ids))
+
+
 def forget(change: Change, study: str, removed: Set[str] | None = None) -> None:
     """Take removed patients out of this site's referrals and replies. None deletes all of the study's."""
     if removed is None:

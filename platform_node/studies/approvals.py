@@ -24,9 +24,10 @@ from kinhash_protocol.v1.service_pb2 import Call
 from kinhash_server.retrying import Backoff
 from platform_node.maths.cells import Records
 from platform_node.privacy.ledger import check_policy
+from platform_node.storage import referrals
 from platform_node.storage.answers import oldest_reference
 from platform_node.storage.builds import LIVE, BuildRow, Standing, build_rows
-from platform_node.studies.build import Build, forget_patients, removed_ids
+from platform_node.studies.build import Build, forget_patients
 from platform_node.studies.context import Context
 from platform_node.studies.serving import ReleaseLostError
 
@@ -171,13 +172,20 @@ class Studies:
 
     async def withdraw(self, study: str, by: str) -> bool:
         """Delete all that the node holds for the study. True if the coordinator has deleted the index too."""
-        if not (builds := self.of(study)):
-            raise NotFoundError(f"This site takes no part in a study {study!r}.")
-        for build in builds:
-            self._drop(build, by, "withdraw", Standing.WITHDRAWN)
-        try:
+        rows = [row for row in build_rows(self._node.store) if row.study == study]
+        if builds := self.of(study):
+            rows = [build.row for build in builds]
             for build in builds:
-                await self._node.link.call(Call(leave=pb.Leave(fingerprint=build.fingerprint)))
+                self._drop(build, by, "withdraw", Standing.WITHDRAWN)
+        elif rows and rows[-1].standing != Standing.WITHDRAWN:
+            # A study that was closed or lost has left its references and referrals.
+            rows = [self._end(rows[-1], by, "withdraw", Standing.WITHDRAWN)]
+            self._node.store.erase_history()
+        else:
+            raise NotFoundError(f"This site takes no part in a study {study!r}.")
+        try:
+            for row in rows:
+                await self._node.link.call(Call(leave=pb.Leave(fingerprint=row.fingerprint)))
         except UnavailableError:
             return False  # `_follow` tells it when the link is back
         return True
@@ -268,21 +276,26 @@ class Studies:
         node.changed.fire()
 
     def _serve(self, build: Build) -> None:
-        with build.changing(standing=Standing.SERVING) as change:
-            self._node.journal.clear(change, build.fingerprint)  # every member has all the totals by now
-        log.info("Study %s is ready", build.study.name)
-        for other in self.of(build.study.name):
-            if other.forgotten:
+        node, name = self._node, build.study.name
+        # Whatever the coordinator says of them, earlier builds end now, and so does what only they allowed.
+        approved = list(self.builds.values())
+        for other in self.of(name):
+            if other.forgotten or approved.index(other) < approved.index(build):
                 self._drop(other, "coordinator", "end", Standing.ENDED)
+        assert build.serving
+        # This build's export may lack patients whom an earlier one had.
+        removed = build.serving.absent(
+            list(node.answers.patients(name) | referrals.patients(node.store, name))
+        )
+        with build.changing(standing=Standing.SERVING) as change:
+            node.journal.clear(change, build.fingerprint)  # every member has all the totals by now
+            forget_patients(node, change, name, removed)
+        node.store.erase_history()
+        log.info("Study %s is ready", name)
 
     def _drop(self, build: Build, actor: str, action: str, standing: Standing) -> None:
         kept: dict[str, Any] = {}
         amended = standing == Standing.ENDED and len(self.of(build.study.name)) > 1
-        if amended and build.serving and (successor := self.of(build.study.name)[-1]) is not build:
-            with self._node.store.change() as change:  # the amendment's export may lack some patients
-                forget_patients(
-                    self._node, change, build.study.name, removed_ids(build.records(), successor.records())
-                )
         if amended and build.serving and build.row.release_name:
             keys = build.serving.shared.keys.references
             kept = {"reference_keys": keys.to_bytes(), "model_name": build.row.model_name}

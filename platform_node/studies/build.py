@@ -151,7 +151,7 @@ class Build:
     def _stored(self, records: Records) -> tuple[dict[str, Any], ServingBuild | None, Set[str]]:
         """Write a refresh's arrays. Returns the row's new values, what will serve, and who was removed."""
         before = self.records()
-        removed = removed_ids(before, records)
+        removed = _removed_ids(before, records)
         values: dict[str, Any] = {"records_name": self._put(records.arrays())}
         if not self.serving:
             return values, None, removed
@@ -269,7 +269,7 @@ class Build:
         self.problem = problem
 
 
-def removed_ids(before: Records, after: Records) -> set[str]:
+def _removed_ids(before: Records, after: Records) -> set[str]:
     if len(before) <= len(after) and np.array_equal(before.ids, after.ids[: len(before)]):
         return set()  # the usual export only grows
     return {patient.decode() for patient in set(before.ids.tolist()).difference(after.ids.tolist())}

@@ -13,7 +13,7 @@ from platform_node.maths import models
 from platform_node.maths.budget import shares_of
 from platform_node.maths.cells import Arrays, Floats, Integers, Records
 from platform_node.maths.features import Features
-from platform_node.maths.groups.release import release_groups
+from platform_node.maths.groups.release import region_bytes, release_groups
 from platform_node.maths.hashing.counts import noisy_counts
 from platform_node.maths.hashing.estimates import Estimator
 from platform_node.maths.hashing.index import Hashed, Indexer
@@ -63,7 +63,9 @@ class Release:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Release":
-        return cls(Tree.from_arrays(_part(arrays, "tree")), arrays["counts"], _part(arrays, "groups"))
+        release = cls(Tree.from_arrays(_part(arrays, "tree")), arrays["counts"], _part(arrays, "groups"))
+        region_bytes(release.groups, 0)  # a lost array must show now, and not at each query
+        return release
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,19 @@ class ServingBuild:
 
     def rows_of(self, ids: list[str]) -> Integers:
         """The row of each id, which must all be this site's."""
+        rows, found = self._look_up(ids)
+        if not found.all():
+            raise NotFoundError(
+                f"This site has no record {ids[found.argmin()][:200]!r}. Ids are text, so leading zeros "
+                "count. A new record is found once the study's data has been refreshed."
+            )
+        return rows
+
+    def absent(self, ids: list[str]) -> set[str]:
+        """Those of the ids that are not this site's."""
+        return {ids[at] for at in np.flatnonzero(~self._look_up(ids)[1])}
+
+    def _look_up(self, ids: list[str]) -> tuple[Integers, NDArray[np.bool_]]:
         own, wanted = (
             self.records.ids,
             np.array([text.strip().encode(errors="replace") for text in ids], bytes),
@@ -211,13 +226,7 @@ class ServingBuild:
             places = own.searchsorted(wanted.astype(own.dtype), sorter=self.id_order)
             rows = self.id_order.take(places, mode="clip")
             found = own.take(rows) == wanted
-        if not found.all():
-            raise NotFoundError(
-                f"This site has no record {ids[found.argmin()][:200]!r}. Ids are text, so leading zeros "
-                "count. "
-                "A new record is found once the study's data has been refreshed."
-            )
-        return rows
+        return rows, found
 
     def ids_of(self, rows: Integers) -> list[str | None]:
         """None stands for a row of -1."""

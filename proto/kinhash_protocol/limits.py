@@ -40,6 +40,7 @@ REFERENCE_DAYS = 30
 REFERRAL_DAYS = 30  # how long a referral waits for its reply, and how long it is kept after that
 MESSAGE_CHARS = 4_000  # a referral's message or reply
 REFERRAL_BYTES = 200_000  # a referral or a reply, with its values; it travels in one call
+PADDED_BYTES = 2**15  # and is padded to this or a higher power of two, so that its size shows no value
 KEPT_REGION_BYTES = 64 * 2**20  # other sites' counts and groups that a node keeps for a build
 DRAWS = 200  # multiple imputations in one call; twenty to a hundred are usual
 FILL_CELLS = 500_000_000  # a filled table has no gaps, so it is 4 GB at this size

@@ -198,7 +198,7 @@ def test_revoke_withdraw_and_close_delete_the_data_at_once(network):
     network.stop("coordinator")
     assert not network.stewards["west"].call("withdraw", study="fitness")["index_deleted"]
     network.start("coordinator")
-    eventually(lambda: not holds_index_of(network, "west") and "north" in network.hub.presence.streams)
+    eventually(lambda: not holds_index_of(network, "west") and "west" in network.build_at("north").left)
     assert set(network.site("north").similar("north-0001")["site"]) == {"north"}
 
     network.operator.call("close_study", name="fitness", by="tester")

@@ -122,21 +122,36 @@ def test_nothing_that_is_done_or_asked_draws_a_second_release(network, monkeypat
     assert len(network.build_at("honest").serving.records) == 399
 
 
+def test_a_removed_patient_is_in_no_group_of_the_next_build(network):
+    study = PAIR.changed(privacy={"epsilon": "none"})  # so that one person shows
+    people = with_hiv("honest", 150).assign(hiv=np.arange(150) == 7)
+    data, means = {"honest": people, "curious": with_hiv("curious", 150).assign(hiv=False)}, []
+    for command in ("add_study", "amend_study"):
+        network.build(study, data, command)
+        found = network.site("curious").predict(people.iloc[7].drop("id"), "hiv", method="neighbours")
+        means.append(found["neighbour_mean"][0])
+        data["honest"] = people.drop(7)
+    assert means[0] > 0.002 and means[1] < 1e-5
+
+
 def test_a_node_that_loses_its_release_or_is_set_back_to_before_it_leaves_the_build(network, tmp_path):
-    study = make_study(["north", "south", "east"])
+    study = make_study(["north", "south", "east", "west"])
     network.enrol(*study.sites)
     fingerprint, home = network.offer(study), network.home("south").path
     network.approve("south", study, fingerprint)
     network.stop("south"), shutil.copytree(home, tmp_path / "snapshot"), network.start("south")
-    network.approve("north", study, fingerprint), network.approve("east", study, fingerprint)
+    for site in ("north", "east", "west"):
+        network.approve(site, study, fingerprint)
     network.wait(study, fingerprint)
 
-    row = network.build_at("east").row
-    network.stop("south"), shutil.rmtree(home), (tmp_path / "snapshot").rename(home), network.stop("east")
-    (network.home("east").path / "builds" / row.fingerprint.hex() / row.release_name / "counts.npy").unlink()
-    network.start("south"), network.start("east")
-    eventually(lambda: network.build_at("north").left == {"south", "east"})
-    for site in ("south", "east"):
+    network.stop("south"), shutil.rmtree(home), (tmp_path / "snapshot").rename(home), network.start("south")
+    for site, lost in (("east", "counts.npy"), ("west", "groups.parts.npy")):
+        row = network.build_at(site).row
+        network.stop(site)
+        (network.home(site).path / "builds" / row.fingerprint.hex() / row.release_name / lost).unlink()
+        network.start(site)
+    eventually(lambda: network.build_at("north").left == {"south", "east", "west"})
+    for site in ("south", "east", "west"):
         status = network.stewards[site].call("status")
         assert not status["studies"] and status["total_epsilon"] == pytest.approx(8)
         assert network.actions(site, "lose build") and not upload_of(network, site)
@@ -224,6 +239,21 @@ def test_queries_about_patients_of_one_region_are_the_same_bytes(regions, monkey
         len(set(buckets)) > 15
         and 1 < len(pairs) == len(set(messages)) == len({region for region, _ in pairs}) <= 4
     )
+
+
+def test_a_policy_s_floor_on_regions_holds_for_the_site_s_own_queries(regions, monkeypatch):
+    def try_each(site):
+        for query in (site.similar, site.cohort):
+            with pytest.raises(kinhash.StudyError, match="below the policy's 16,000"):
+                query("honest-0001")
+        assert "model's estimate alone" in " ".join(site.predict("honest-0001", "hiv").attrs["notes"])
+
+    policy = regions.home("honest").path / "policy.toml"
+    policy.write_text("min_candidates = 16000")
+    try:
+        assert not asked(regions, monkeypatch, try_each)
+    finally:
+        policy.unlink()
 
 
 def test_forged_counts_do_not_change_what_is_asked(regions, monkeypatch):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import kinhash
+from coordinator.routing.router import Router
 from kinhash.api.site import Site
 from kinhash_protocol import limits
 from kinhash_server.interface.actors import Actor, Role
@@ -76,6 +77,22 @@ def test_a_declined_referral_sends_back_only_the_reply_and_its_patient_is_delete
     assert answered.state == "accepted" and answered.matches.empty
 
 
+def test_the_coordinator_cannot_read_a_patient_or_a_decision_from_a_message_s_size(built, monkeypatch):
+    sizes, route = [], Router.route
+
+    async def watch(self, state, asker, ask):
+        sizes.extend(map(len, ask.sealed.values()))
+        return await route(self, state, asker, ask)
+
+    monkeypatch.setattr(Router, "route", watch)
+    north, south, _ = sites(built)
+    first = north.refer(PATIENT | {"smoker": True}, "south", "Any?")
+    second = north.refer(PATIENT | {"smoker": False}, "south", "Any?")
+    north.refer({"age": 40}, "south", "\N{GRINNING FACE}" * limits.MESSAGE_CHARS)
+    south.decline(first), south.accept(second, share=south.referral(second).matches["id"], columns=["age"])
+    assert len(sizes) == 5 and len(set(sizes)) == 1
+
+
 def test_a_mistake_sends_nothing(built):
     north, south, _ = sites(built)
     referral = north.refer("north-0001", "south", "Any?")
@@ -106,6 +123,8 @@ def test_a_clinician_follows_only_their_own_referrals(built):
     (sent,) = built.on_loop(north.refer, sender, "fitness", "north-0001", ["south"], "Any?")
     assert built.on_loop(north.referrals, sender) == [sent] and not built.on_loop(north.referrals, colleague)
     assert not built.on_loop(south.referrals, sender)  # a namesake at the other site
+    assert built.on_loop(north.disclosure, sender, "fitness", "north-0001").patient
+    assert list(built.audit("north")[-1][2:4]) == ["Sender", "preview referral"]
     for call in (north.referral, south.referral, south.accept, south.decline):
         with pytest.raises(kinhash.RefusedError, match="steward"):
             built.on_loop(call, colleague, sent.referral)

@@ -16,7 +16,7 @@ from platform_node.queries.desk import Desk
 from platform_node.queries.patients import Label, Patients, check_matchable, column_positions, values_of
 from platform_node.queries.references import closest, reference
 from platform_node.queries.referrals.courier import Courier
-from platform_node.queries.referrals.messages import ID_CHARS, as_text, outgoing
+from platform_node.queries.referrals.messages import ID_CHARS, as_text, unpadded
 from platform_node.queries.request import Request, check_k
 from platform_node.storage.referrals import LIFE_SECONDS, Direction, ReferralRow, State, expire, referral_rows
 from platform_node.storage.store import Store
@@ -132,7 +132,7 @@ def find(store: Store, referral: str) -> list[ReferralRow]:
 
 
 async def details(desk: Desk, courier: Courier, rows: list[ReferralRow], k: int, by: str) -> ReferralDetails:
-    """For a referral that came in and waits, the matches are the k closest of this site's present records."""
+    """For a referral that came in, the matches are the k closest of this site's present records."""
     check_k(k, limits.MATCHES)
     first = rows[0]
     matches = [
@@ -154,10 +154,16 @@ async def details(desk: Desk, courier: Courier, rows: list[ReferralRow], k: int,
             request.log("search", f"for referral {first.id}")
             return found
 
+        try:
+            found = await desk.run(first.study, by, search, routed=False)
+        except NotFoundError:
+            if first.state == "waiting":
+                raise
+            found = []  # what was shared can still be seen once its build has gone
         shared = {match.id: match for match in matches}
         matches = [
             replace(match, reference=shared.pop(match.id).reference) if match.id in shared else match
-            for match in await desk.run(first.study, by, search, routed=False)
+            for match in found
         ]
         matches += shared.values()
     return ReferralDetails(
@@ -230,8 +236,9 @@ async def decline(store: Store, courier: Courier, row: ReferralRow, reply: str, 
 
 async def _closest(request: Request, row: ReferralRow, k: int, columns: list[int]) -> list[ReferredMatch]:
     serving = request.serving
+    if not isinstance(serving.index, TreeIndex):
+        raise NotFoundError('The study now has scheme = "paper", which finds no matches for a referral.')
     rows, distances = await closest(request, row.fingerprint, np.frombuffer(row.position or b"", SINGLE), k)
-    assert isinstance(serving.index, TreeIndex)
     patients = Patients(serving.records.cells[rows], rows)
     alike = similarity(serving.index.tree, distances).tolist()
     return [
@@ -274,7 +281,7 @@ def _checked_text(text: str) -> str:
 
 
 def _check_size(row: ReferralRow) -> None:
-    if outgoing(row).ByteSize() > limits.REFERRAL_BYTES:
+    if unpadded(row).ByteSize() > limits.REFERRAL_BYTES:
         raise RefusedError(
             f"That would be more than {limits.REFERRAL_BYTES:,} bytes: too many patients or columns. "
             "Nothing was sent."

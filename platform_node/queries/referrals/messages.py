@@ -36,7 +36,20 @@ def as_text(text: str) -> str:
 
 
 def outgoing(row: ReferralRow) -> pb.Query:
-    """What is sent for a row: the referral that this site made, or its reply to one that came."""
+    """What is sent for a row, padded: sealing hides no length, and `true` is shorter than `false`."""
+    query = unpadded(row)
+    size = min(max(limits.PADDED_BYTES, 1 << query.ByteSize().bit_length()), limits.REFERRAL_BYTES)
+    # JSON may end in spaces. They can lengthen the fields' headers too, so the last few go in singly.
+    while (room := size - query.ByteSize()) > 0:
+        if query.HasField("referral"):
+            query.referral.values_json += " " * max(room - 4, 1)
+        else:
+            query.referral_reply.matches_json += " " * max(room - 4, 1)
+    return query
+
+
+def unpadded(row: ReferralRow) -> pb.Query:
+    """The referral that this site made, or its reply to one that came."""
     if row.direction == "sent":
         return pb.Query(
             referral=pb.Referral(
