@@ -22,7 +22,7 @@ _WIDE = 1_024  # lists that a trial reads, unless that proves too few
 _COPIES = 256  # of one position that a search reads: more than any search asks for
 _TRIALS, _TRIAL_K, _TRIAL_RECALL, _TOLERANCE = 256, 10, 0.995, 1.02
 _SPARE = 24  # more candidates than were asked for are measured again, since scores lose digits
-_ROOM = 2**21  # numbers that a step of a large search holds at once
+_ROOM = 2**19  # numbers that a step of a large search holds at once
 _FAR = np.float32(1e30)  # the score of padding. BLAS may turn an infinity into NaN.
 
 
@@ -114,7 +114,7 @@ class OwnSearch:
 
         Only each block's best score is kept, since the k best records lie in the k blocks that score best.
         """
-        runs = np.array_split(queries, 1 + 8 * len(queries) * len(self.starts) // _ROOM)
+        runs = np.array_split(queries, 1 + 2 * len(queries) * len(self.starts) // _ROOM)
         lists = np.concatenate([_least(some @ self.centres, probes).astype(np.int32) for some in runs])
         lengths = self.lengths[lists]
         ends = lengths.cumsum(axis=1)
@@ -129,14 +129,14 @@ class OwnSearch:
         places, patients = places[pairs], pairs // lists.shape[1]
         for at in np.flatnonzero((np.diff(edges) > 0) & (self.lengths > 0)).tolist():
             points = self.points[self.starts[at] :][: self.lengths[at]]
-            step, within = max(_ROOM // 8 // points[:, :, 0].size, 1), np.arange(len(points))[:, None]
+            step, within = max(_ROOM // 2 // points[:, :, 0].size, 1), np.arange(len(points))[:, None]
             for first in range(edges[at], edges[at + 1], step):
                 part = slice(first, min(first + step, edges[at + 1]))
                 products = points.reshape(-1, points.shape[2]) @ queries.take(patients[part], axis=0).T
                 scores.put(places[part] + within, products.reshape(len(points), _BLOCK, -1).min(axis=1))
 
         blocks = np.take_along_axis(blocks, _least(scores, k + 1), axis=1)
-        step, best = max(_ROOM // 8 // (blocks.shape[1] * self.points[0].size), 1), []
+        step, best = max(_ROOM // 2 // (blocks.shape[1] * self.points[0].size), 1), []
         for first in range(0, len(queries), step):
             some = queries[first : first + step]
             points = self.points.take(blocks[first : first + step], axis=0)

@@ -15,6 +15,7 @@ from platform_node.maths.model import Model
 from platform_node.maths.randomness import Stream
 
 LIMIT = 2.0**16  # on a coordinate, in steps of the grid
+_BLOCK = 1_024  # people drawn at a time, to spare memory
 _COARSE = 16  # the grid of a covariance, in squared steps
 _BELL = 2**16 / math.sqrt(3)  # the standard deviation of `bell`
 
@@ -54,12 +55,16 @@ def draw_people(model: Model, stream: Stream, count: int) -> Floats:
     ends = np.cumsum(np.rint(np.clip(cells.sizes, 1, 2**32)))
     people = centres[np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))]
 
-    apart = people - np.rint(people.mean(axis=0))
+    mean = np.rint(people.mean(axis=0))
+    people -= mean
     total = np.rint(_covariance(model) / (step**2 * _COARSE)) * _COARSE
     # The centres are noisy, so they are not trusted to explain quite as much as they seem to.
-    within = total - 0.9 * (apart.T @ apart / count)
+    within = total - 0.9 * (people.T @ people / count)
     root = np.rint(_root(within, 0.02 * np.diag(total) + 1))
-    return on_grid(people + bell(stream, count, len(root)) @ root / _BELL, 1)
+    for start in range(0, count, _BLOCK):
+        some = people[start : start + _BLOCK]
+        some[:] = on_grid(some + mean + bell(stream, *some.shape) @ root / _BELL, 1)
+    return people
 
 
 def _covariance(model: Model) -> Floats:

@@ -56,7 +56,7 @@ class Tree:
         region_size = 1 << max(depth - _halvings(population, study.hashing.candidates), 0)
 
         stream, step = Stream(hashing_key, "hashing/tree"), grid_step(model)
-        people = draw_people(model, stream, _DRAWS << min(max(depth, 7), _FITTED))[None]
+        people = draw_people(model, stream, _DRAWS << min(max(depth, 7), _FITTED))
         normals, offsets, centres, spreads = _split(people, depth, stream)
         return cls(
             depth, region_size, step, noise, typical_distance(model), normals, offsets,
@@ -125,15 +125,15 @@ def _halvings(people: float, fewest: float) -> int:
 
 
 def _split(people: Floats, depth: int, stream: Stream) -> tuple[Floats, Floats, Floats, Floats]:
-    """Normals, offsets, centres and spreads, in steps of the grid. `people` is 1 by people by dimensions.
+    """Normals, offsets, centres and spreads, in steps of the grid. `people` is used up.
 
     Each level cuts every group of people at its median, across its widest direction. Below the fitted levels
     there would be too few people to a branch. So there a group's halves are moved onto each other and stay
     one group, which stands for all the branches below one ancestor.
     """
-    dimensions = people.shape[2]
+    dimensions, people = people.shape[1], people[None]  # groups by people by dimensions
     centres = _means(people)  # groups by the branches that each stands for by dimensions
-    people = people - centres
+    people -= centres
     normals, offsets = [], []
     for level in range(depth):
         groups, count = people.shape[:2]
@@ -144,7 +144,10 @@ def _split(people: Floats, depth: int, stream: Stream) -> tuple[Floats, Floats, 
         normals.append(normal[:, :, 0])
         offsets.append((median + (centres @ normal)[:, :, 0]).ravel())
 
-        people = people.reshape(-1, dimensions).take(order.reshape(2 * groups, -1), axis=0)
+        rows = people.reshape(-1, dimensions)
+        for start in range(0, dimensions, 8):  # in place, to spare memory
+            rows[:, start : start + 8] = rows[order.ravel(), start : start + 8]
+        people = rows.reshape(2 * groups, -1, dimensions)
         means = _means(people)
         people -= means
         centres = centres[:, :, None] + means.reshape(groups, 1, 2, dimensions)
