@@ -53,7 +53,7 @@ def draw_people(model: Model, stream: Stream, count: int) -> Floats:
     step, cells = grid_step(model), model.cluster_cells
     centres = on_grid(cells.centres, step)
     ends = np.cumsum(np.rint(np.clip(cells.sizes, 1, 2**32)))
-    people = centres[np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))]
+    people: Floats = centres[np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))]
 
     mean = np.rint(people.mean(axis=0))
     people -= mean
