@@ -95,6 +95,10 @@ class Route:
     def explain(self, error: grpc.aio.AioRpcError) -> KinhashError:
         details = error.details() or ""
         if error.code() == grpc.StatusCode.PERMISSION_DENIED:
+            if "Install a Kinhash that speaks" in details:  # 0.1.0 advises a node that cannot open this home
+                details = (
+                    "The coordinator runs an earlier release of Kinhash. Ask its operator to upgrade it."
+                )
             return RefusedError(details[:500])
         if "CERTIFICATE_VERIFY_FAILED" in details or "hostname verification" in details.lower():
             return RefusedError(

@@ -55,20 +55,11 @@ async def check_stream(route: Route, site: str, *, speaks_http2: bool) -> str:
             f"{route.address} does not offer HTTP/2. The operator must turn it on in the load balancer."
         )
     hello = Hello(site=site, protocol_versions=[limits.PROTOCOL_VERSION], software=SOFTWARE)
-    try:
-        async with _stream(route) as stream:
-            await stream.write(ConnectRequest(hello=hello))
-            response = await stream.read()
-            if not isinstance(response, ConnectResponse):
-                raise TimeoutError
-    except RefusedError as error:
-        # Release 0.1.0 advises an older node, which could not open this home.
-        if "protocol version" in str(error):
-            raise RefusedError(
-                "The coordinator runs an earlier release of Kinhash than this node. Ask its operator to "
-                "upgrade it."
-            ) from None
-        raise
+    async with _stream(route) as stream:
+        await stream.write(ConnectRequest(hello=hello))
+        response = await stream.read()
+        if not isinstance(response, ConnectResponse):
+            raise TimeoutError
     return f"gRPC streams both ways, with protocol version {response.challenge.protocol_version}"
 
 

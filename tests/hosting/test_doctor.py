@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from coordinator.network.service import Service
 from kinhash.hosting import node
 from kinhash_protocol import limits
-from kinhash_protocol.errors import NotFoundError
+from kinhash_protocol.errors import NotFoundError, RefusedError
 from kinhash_server import certificates
 from platform_node.network import doctor as steps
 from platform_node.network import link
@@ -202,3 +203,16 @@ def test_it_says_which_side_needs_upgrading(network, monkeypatch, newer, step, r
     assert remedy in fails_at(step, network)
     network.start("north")
     assert remedy in fails_at(step, network)
+
+
+def test_a_coordinator_of_the_first_release_is_the_side_to_upgrade(network, monkeypatch):
+    async def as_then(*_):
+        raise RefusedError(
+            "This node speaks protocol versions [2]; the coordinator speaks [1]. "
+            "Install a Kinhash that speaks one of the latter."
+        )
+
+    monkeypatch.setattr(Service, "_log_in", as_then)
+    network.enrol("north")
+    assert "Ask its operator to upgrade it" in fails_at("HTTP/2", network)
+    assert "Ask its operator to upgrade it" in network.stewards["north"].call("status")["problems"][0]
