@@ -50,7 +50,7 @@ def newcomers() -> Iterator[Figure]:
 
 
 def levels() -> Iterator[Figure]:
-    """A node's peak memory through a build and `fill` of 150,000 records, with and without a wide category."""
+    """A node's peak memory as it builds and fills 150,000 records, with and without a wide category."""
     study, table = datasets.laboratory(150_000)
     random, wards = np.random.default_rng(1), [f"ward{number}" for number in range(200)]
     table = table.assign(ward=random.choice(wards, len(table)))

@@ -43,7 +43,7 @@ class Blend:
         counts = np.bincount(features, minlength=layout.width)
 
         def mean(values: Floats) -> Floats:
-            return np.bincount(features, values, layout.width) / np.maximum(counts, 1)
+            return means_by_feature(layout.width, features, values)
 
         means = np.array([mean(values) for values in (shared, own, actual)])
         centred = [values - row[features] for values, row in zip((shared, own, actual), means, strict=True)]
@@ -81,6 +81,10 @@ class Blend:
         chance = sound * parts * variance[layout.column_of] / np.maximum(counts, 1)
         offsets = centre + beyond_chance(bias, chance) - on_shared * means[0] - on_own * means[1]
         return cls(on_shared, on_own, offsets)
+
+
+def means_by_feature(width: int, features: Integers, values: Floats) -> Floats:
+    return np.bincount(features, values, width) / np.maximum(np.bincount(features, minlength=width), 1)
 
 
 def beyond_chance(means: Floats, chance: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.alone import Alone
-from platform_node.maths.columns.blend import Blend
+from platform_node.maths.columns.blend import Blend, means_by_feature
 from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.entries import Entries
 from platform_node.maths.columns.familiarity import Familiarity
@@ -53,7 +53,8 @@ class Calibration:
         entries, records, count = _practice(shared, cells)
         # The truth is left unclipped, so that a site's own mean comes through even if noise spoilt the scale.
         truth = at.encode(cells[:count], np.inf)
-        actual, found = entries.from_points(truth[records]), shared.estimate(entries)
+        actual, straight = entries.from_points(truth[records]), shared.straight(entries)
+        found = shared.estimate(entries, straight)
         points, fitted = alone.own_points(entries.points), alone.own_points(truth)
         fitted[_ALONE_RECORDS:] = np.nan
         held = alone.left_out(alone.conditionals.hold_out(points, entries.observed), fitted[records])
@@ -63,7 +64,10 @@ class Calibration:
         parts = entries.features, actual, found.expected, own.expected, found.deviations**2
         blend = Blend.fit(at, *(part[real] for part in parts), sound=sound)
         evidence = _evidence(at, blend, entries, found, own, points)
-        tiers, left_out = Tiers.fit(at, entries, evidence, actual, records, alone.relevance())
+        # Bending moves the mean by more with some gaps than with others, where a straight line's stays put.
+        moved = evidence.expected - straight.expected
+        moved -= means_by_feature(at.layout.width, entries.features[real], moved[real])[entries.features]
+        tiers, left_out = Tiers.fit(at, entries, evidence, actual, moved, records, alone.relevance())
         left_out = entries.bounded(left_out, evidence.expected, 0.4, evidence.deviations)
         return cls(
             alone,

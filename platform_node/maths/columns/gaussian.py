@@ -70,13 +70,27 @@ class Gaussian:
                 yield Group(own, np.cumsum(new) - 1, places, among)
 
     def iterate(self, centred: Floats, gaps: NDArray[np.bool_], pull: Floats) -> Integers:
-        """Fill in place the records that `groups` leaves out, by conjugate gradients. Returns their rows."""
-        rows = np.flatnonzero(gaps.sum(axis=1) > EXACT_GAPS)
-        if not len(rows):
-            return rows
-        mask = gaps[rows]
+        """Fill in place the records with more than EXACT_GAPS gaps. Returns their rows."""
+        counts = np.count_nonzero(gaps, axis=1)
+        rows = np.flatnonzero(counts > EXACT_GAPS)
+        few = len(self.mean) - counts[rows] <= EXACT_GAPS
+        if few.any():
+            centred[rows[few]] = self._regress(centred[rows[few]], gaps[rows[few]])
+        if not few.all():
+            centred[rows[~few]] += self._conjugate_gradients(gaps[rows[~few]], pull[rows[~few]])
+        return rows
+
+    def _regress(self, centred: Floats, gaps: NDArray[np.bool_]) -> Floats:
+        """With few values, it is cheaper to solve among those, in the covariance."""
+        weights = np.zeros(centred.shape)
+        for rows, pattern, places, among in Gaussian(self.mean, self.covariance).groups(~gaps):
+            own = rows[:, None], places[pattern]
+            weights[own] = np.linalg.solve(among[pattern], centred[own][..., None])[..., 0]
+        return np.where(gaps, weights @ self.covariance, centred)
+
+    def _conjugate_gradients(self, mask: NDArray[np.bool_], pull: Floats) -> Floats:
         scaling = mask / np.diag(self.precision)
-        solution, left = np.zeros(mask.shape), -pull[rows] * mask
+        solution, left = np.zeros(mask.shape), -pull * mask
         direction = left * scaling
         size = _dots(left, direction)
         for _ in range(_ITERATIONS):
@@ -87,8 +101,7 @@ class Gaussian:
             scaled = left * scaling
             before, size = size, _dots(left, scaled)
             direction = scaled + size / (before + 1e-30) * direction
-        centred[rows] += solution
-        return rows
+        return solution
 
 
 def by_pattern(gaps: NDArray[np.bool_]) -> tuple[Integers, Integers, Integers]:

@@ -64,7 +64,7 @@ class Predictor:
         for block in parts:
             rows = wanted[block]
             entries = Entries(self._at, cells[rows], asked[rows], exact=exact)
-            shared = self._shared.estimate(entries)
+            shared = self._shared.estimate(entries, self._shared.straight(entries))
             own = self._calibration.adjust(self._shared, entries, shared) if self._calibration else None
             yield rows[entries.rows] * width + entries.features, entries, shared, own or unadjusted(shared)
 

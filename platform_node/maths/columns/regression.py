@@ -64,18 +64,19 @@ class Regression:
         )
 
     @classmethod
-    def fit(cls, target: Target, cases: Cases, errors: Floats, real: int) -> tuple["Regression", Floats]:
+    def fit(cls, target: Target, cases: Cases, errors: Floats, prior: Floats, real: int) -> tuple["Regression", Floats]:
         """The regression, and each record's change had it been left out.
 
-        `errors` is records by levels, in deviations. `real` of the records have only their real gaps.
+        `errors` is records by levels, in deviations, and `prior` the mean that they are expected to have.
+        `real` of the records have only their real gaps.
         """
         (count, width), found, smoother = errors.shape, cls.none(target.outputs), None
         own, means = slice(1, width + 1), errors.mean(axis=0)
         centred = errors - means
         # A rare event that a small site has not met yet must not look like certainty.
         variances = (np.square(centred).sum(axis=0) + target.is_probability * PRIOR_RECORDS / width) / count
-        found.constants[own] = beyond_chance(means, variances / count)
-        found.leverage = float(found.constants[own].any()) / count
+        surprise = beyond_chance(means - prior, variances / count)
+        found.constants[own], found.leverage = prior + surprise, float(surprise.any()) / count
         changes = np.tile(found.constants[own], (count, 1))
         if count >= _FEWEST:
             size = min(max(round(2 * math.sqrt(real)), min(real, 64), 24), count, _CENTRES)

@@ -45,8 +45,7 @@ class SharedEstimator:
         parts = np.where(layout.category < 0, 1, odds * (1 - odds) / coordinates.units**2)
         self._variances = parts * self._conditionals.whole[layout.column_of]
 
-    def estimate(self, entries: Entries) -> Estimates:
-        straight = self.straight(entries)
+    def estimate(self, entries: Entries, straight: Estimates) -> Estimates:
         found = self.linked(entries, straight)
         return (
             found if self.curves is None else bent(entries, found, self.knots(entries, straight), self.curves)

@@ -59,11 +59,12 @@ class Tiers:
 
     @classmethod
     def fit(
-        cls, at: Coordinates, entries: Entries, evidence: Evidence, actual: Floats, records: Integers,
-        relevance: Floats,
+        cls, at: Coordinates, entries: Entries, evidence: Evidence, actual: Floats, moved: Floats,
+        records: Integers, relevance: Floats,
     ) -> tuple["Tiers", Floats]:  # fmt: skip
         """The tiers, and each entry's estimate had its record been left out.
 
+        `moved` is what the evidence is off by on average for its gaps alone, as far as that is known.
         `records` says which record each row copies; the records themselves come first, in a random order.
         `relevance` is columns by `Cases.others`.
         """
@@ -74,7 +75,8 @@ class Tiers:
         for column, tier, own, real in _training_sets(at, entries, tiers, records):
             feature = layout.starts[column]
             target = Target(relevance[column], slice(at.width, None), layout.is_probability[feature], outputs)
-            regression, changes = Regression.fit(target, evidence.cases(entries, own), errors[own], real)
+            prior = -moved[own].sum(axis=0) / evidence.deviations[own].sum(axis=0) * (1 - real / len(own))
+            regression, changes = Regression.fit(target, evidence.cases(entries, own), errors[own], prior, real)
             left_out[own] += changes * evidence.deviations[own]
             if layout.is_log[feature]:
                 parts = actual, left_out, evidence.deviations
