@@ -8,6 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from kinhash_protocol.errors import RefusedError
 from platform_node.maths.cells import SparseCells, dense
 from platform_node.maths.items.model import fit
 from platform_node.maths.private_sum import Budget
@@ -77,3 +78,27 @@ def test_a_replay_repeats_its_sums_and_keeps_the_budget(kind, epsilon):
     assert len(first) <= 30
     for before, after in zip(first, replay(study, table, epsilon, totals), strict=True):
         assert np.array_equal(before.values, after.values)
+
+
+def test_forged_totals_fail_at_every_site_alike_or_at_none():
+    study, (site,) = generate("number", (150,), WIDTH, 0.5)
+
+    def outcome(cells, totals, random=None):
+        rounds = fit(study, cells, Budget(8.0, 2), KEY)
+        part = next(rounds)
+        try:
+            for number in range(99):
+                if random:
+                    forged = random.normal(size=part.values.shape) * 10 ** random.uniform(0, 9)
+                    totals.append(forged if "item" in part.label else 1000 * part.values)
+                part = rounds.send(totals[number].copy())
+        except (StopIteration, RefusedError, np.linalg.LinAlgError) as end:
+            return type(end), number
+
+    ends = set()
+    for seed in range(6):
+        totals = []
+        end = outcome(site.cells, totals, np.random.default_rng(seed))
+        assert outcome(site.cells[:0], totals) == end
+        ends.add(end[0])
+    assert RefusedError in ends

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from kinhash_protocol.errors import RefusedError
 from platform_node.maths.cells import Floats, SparseCells
 from platform_node.maths.items import sums
 from platform_node.maths.items.factors import Factors
@@ -17,6 +18,7 @@ from platform_node.maths.randomness import Stream
 
 _RANK = 16  # a fitting round then sums 171 values per item
 _MOST_SLACK = 100.0
+_LARGEST = 1e8  # squared loadings over error variances
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,12 @@ def fit_factors(
     counts = shrink_counts(total * bound, budget.noise(bound, plan.counts))
 
     def fit(factors: Factors, prior: Prior, shares: list[float]) -> Rounds[tuple[Factors, Prior]]:
+        _check(factors)
         clipping = sums.Clipping(factors.rank + 1, plan.cells, plan.slack)
         for share in shares:
             total = yield Sum("item factors", sums.evidence(values, factors, clipping), 1.0, share)
             factors, prior = improve(factors, prior, total, clipping, budget.noise(1.0, share), counts)
+            _check(factors)
         return factors, prior
 
     factors, prior = yield from fit(Prior.first().factors(values.width), Prior.first(), plan.levels)
@@ -80,6 +84,16 @@ def fit_factors(
         added = yield from _directions(values, factors, counts, plan, budget, key)
         factors, prior = yield from fit(*_widen(factors, prior, added, counts), plan.fits)
     return factors, counts
+
+
+def _check(factors: Factors) -> None:
+    """Refuse factors that only forged totals give, before any record is read.
+
+    They could make the arithmetic fail for some records and not others, and the failure would show.
+    """
+    sizes = np.c_[factors.loadings**2, np.abs(factors.uncertainty)]
+    if not np.all(sizes < _LARGEST * factors.variances[:, None]):
+        raise RefusedError("The totals of the build are not those of any records.")
 
 
 def _directions(
