@@ -68,7 +68,8 @@ class Blend:
         lean = (borrowed / np.maximum(records + borrowed, 1) + (records == 0))[:, None].clip(0, 1) ** 2
         priors = lean * [1, 0] + (1 - lean) * common * (records > 2)[:, None]
         slopes = _slopes(gram * information[:, None, None], cross * information[:, None], priors, _OWN)
-        on_shared, on_own = np.minimum(slopes, 1.1)[layout.column_of].T
+        # A steeper line may suit complete records, but would overstate what one with gaps says.
+        on_shared, on_own = (slopes / np.maximum(slopes.sum(axis=1, keepdims=True), 1))[layout.column_of].T
 
         centre = (1 - on_own) * means[0] + on_own * means[1]
         # Where the build cannot vouch for a probability, a site's few values are joined by one at even odds.

@@ -73,7 +73,7 @@ class Calibration:
             alone,
             blend,
             tiers,
-            Familiarity.fit(at, entries, cells, own.distances - found.distances, sound),
+            Familiarity.fit(at, entries, cells[:count], own.distances - found.distances, sound),
             LeftOut.of(entries, count, real & ~at.layout.is_wide[entries.columns], left_out),
         )
 
@@ -116,7 +116,7 @@ def _evidence(
     part = blend.own_part[features]
     deviations = found.deviations * (own.deviations / found.deviations) ** part
     before = found.expected + part * (own.expected - found.expected)
-    expected = entries.bounded(blend.of(features, found.expected, own.expected), before, 0.3, deviations)
+    expected = entries.bounded(blend.of(features, found.expected, own.expected), before, 0.5, deviations)
     # The error of a probability is the smaller the nearer that is to 0 or 1.
     risks = at.layout.is_binary[features].nonzero()[0]
     low, high, risk = entries.low[risks], entries.high[risks], expected[risks]

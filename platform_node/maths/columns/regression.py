@@ -24,6 +24,14 @@ class Cases(NamedTuple):
     loss: Floats  # what each record's gaps cost
 
 
+class Errors(NamedTuple):
+    """Those of some cases, as records by levels."""
+
+    values: Floats
+    deviations: Floats  # the size that each is expected to have
+    foreseen: Floats  # by level: the mean that they are expected to have
+
+
 class Target(NamedTuple):
     """The column that a regression is for."""
 
@@ -64,27 +72,33 @@ class Regression:
         )
 
     @classmethod
-    def fit(cls, target: Target, cases: Cases, errors: Floats, prior: Floats, real: int) -> tuple["Regression", Floats]:
-        """The regression, and each record's change had it been left out.
+    def fit(cls, target: Target, cases: Cases, errors: Errors, real: int) -> tuple["Regression", Floats]:
+        """The regression, and each record's change, in deviations, had it been left out.
 
-        `errors` is records by levels, in deviations, and `prior` the mean that they are expected to have.
         `real` of the records have only their real gaps.
         """
-        (count, width), found, smoother = errors.shape, cls.none(target.outputs), None
-        own, means = slice(1, width + 1), errors.mean(axis=0)
-        centred = errors - means
-        # A rare event that a small site has not met yet must not look like certainty.
-        variances = (np.square(centred).sum(axis=0) + target.is_probability * PRIOR_RECORDS / width) / count
-        surprise = beyond_chance(means - prior, variances / count)
-        found.constants[own], found.leverage = prior + surprise, float(surprise.any()) / count
-        changes = np.tile(found.constants[own], (count, 1))
+        (count, width), found, smoother = errors.values.shape, cls.none(target.outputs), None
+        own, scaled = slice(1, width + 1), errors.values / errors.deviations
+        changes = np.zeros(scaled.shape)
         if count >= _FEWEST:
             size = min(max(round(2 * math.sqrt(real)), min(real, 64), 24), count, _CENTRES)
+            centred = scaled - scaled.mean(axis=0)
             smoother = Smoother(found._choose_inputs(target, cases, centred), size)
             found.centres[:, :size] = smoother.centres
             changes += found._add(smoother, centred, own)
+
+        # The constant sets the mean error: to 0, or as far as chance explains it, to what was foreseen.
+        shifts, deviation = changes * errors.deviations, errors.deviations.mean()
+        # A rare event that a small site has not met yet must not look like certainty.
+        unmet = target.is_probability * PRIOR_RECORDS / width / count * deviation**2
+        chance = ((errors.values - shifts).var(axis=0) + unmet) / count
+        surprise = beyond_chance(errors.values.mean(axis=0) - errors.foreseen, chance)
+        constants = (errors.foreseen + surprise - shifts.mean(axis=0)) / deviation
+        found.constants[own] += constants
+        found.leverage += float(surprise.any()) / count
+        changes += constants
         if not target.is_probability:
-            found._fit_interval(smoother, errors - changes)
+            found._fit_interval(smoother, scaled - changes)
         return found, changes
 
     def outputs(self, cases: Cases) -> Floats:

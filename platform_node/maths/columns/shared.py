@@ -96,7 +96,11 @@ class SharedEstimator:
         links /= np.sqrt(np.outer(np.diag(links), np.diag(links)))
         ranks = np.argsort(np.argsort(-links, axis=1), axis=1)
         most = min(count, _MOST_HIDDEN)
-        related = [ranks < size for size in np.rint(np.geomspace(2, max(0.6 * most, 2), 4))]
+        related = [ranks < size for size in np.rint([2, *np.geomspace(3, max(0.6 * most, 3), 4)])]
+        # A newcomer often has only the columns that are matched on.
+        unmatched = [column.weight == 0 for column in self.coordinates.layout.columns]
+        if 0 < sum(unmatched) <= most:
+            related.append(np.tile(unmatched, (2 * count, 1)))
         draws = Stream(bytes(32), "gap patterns").uniform(2 * count, count)
         return np.vstack([*related, draws < np.linspace(0.2, 0.9, 2 * count)[:, None] * most / count])
 

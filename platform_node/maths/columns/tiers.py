@@ -17,7 +17,7 @@ from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.blend import PRIOR_RECORDS
 from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.entries import Entries
-from platform_node.maths.columns.regression import Cases, Regression, Target, error_size
+from platform_node.maths.columns.regression import Cases, Errors, Regression, Target, error_size
 
 _TIERS, _BINS = 3, 25
 _SPLIT = 1.0  # the variance of the loss, in squared bins, that a further tier must remove
@@ -71,12 +71,13 @@ class Tiers:
         layout, edges = at.layout, _edges(entries, evidence.loss, len(relevance))
         outputs, tiers = 1 + layout.widths[~layout.is_wide].max(initial=1), _tiers(entries, evidence, edges)
         numbers, found = np.zeros((len(edges), _TIERS), np.intp), [Regression.none(outputs)]
-        left_out, errors = evidence.expected.copy(), (actual - evidence.expected) / evidence.deviations
+        left_out = evidence.expected.copy()
         for column, tier, own, real in _training_sets(at, entries, tiers, records):
             feature = layout.starts[column]
             target = Target(relevance[column], slice(at.width, None), layout.is_probability[feature], outputs)
-            prior = -moved[own].sum(axis=0) / evidence.deviations[own].sum(axis=0) * (1 - real / len(own))
-            regression, changes = Regression.fit(target, evidence.cases(entries, own), errors[own], prior, real)
+            foreseen = -moved[own].mean(axis=0) * (1 - real / len(own))
+            errors = Errors(actual[own] - evidence.expected[own], evidence.deviations[own], foreseen)
+            regression, changes = Regression.fit(target, evidence.cases(entries, own), errors, real)
             left_out[own] += changes * evidence.deviations[own]
             if layout.is_log[feature]:
                 parts = actual, left_out, evidence.deviations
