@@ -38,6 +38,8 @@ HEALTHCHECK --interval=30s --timeout=15s --start-period=120s CMD ["kinhash", "co
 CMD ["sh", "/opt/kinhash/start-coordinator.sh"]
 
 FROM runtime AS node
-ENV KINHASH_INVITE_FILE=/data/invite
+ENV KINHASH_INVITE_FILE=/data/invite KINHASH_DATA_FOLDER=/data
+# The pages listen here only once they are given a certificate and KINHASH_PAGES.
+EXPOSE 7445
 HEALTHCHECK --interval=30s --timeout=15s --start-period=120s CMD ["kinhash", "node", "health", "--ready"]
 CMD ["kinhash", "node", "serve"]

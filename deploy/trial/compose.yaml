@@ -14,6 +14,10 @@ x-node: &node
   restart: unless-stopped
   depends_on: [coordinator]
 
+x-pages: &pages
+  KINHASH_PAGES_CERT: /data/pages.pem
+  KINHASH_PAGES_KEY: /data/pages.key
+
 services:
   # Plays the operator once: writes the exports, invites the hospitals and offers the study.
   setup:
@@ -53,22 +57,31 @@ services:
       dockerfile: deploy/image/Dockerfile
       target: node
     environment:
+      <<: *pages
+      KINHASH_PAGES: 0.0.0.0:7445
       KINHASH_INVITE_FILE: /data/north.invite
       KINHASH_DATA_SOURCE: /data/north.csv
+    ports: ["127.0.0.1:7445:7445"]
     volumes: ["north:/var/lib/kinhash", "data:/data:ro", "out:/out"]
 
   south:
     <<: *node
     environment:
+      <<: *pages
+      KINHASH_PAGES: 0.0.0.0:7446
       KINHASH_INVITE_FILE: /data/south.invite
       KINHASH_DATA_SOURCE: /data/south.csv
+    ports: ["127.0.0.1:7446:7446"]
     volumes: ["south:/var/lib/kinhash", "data:/data:ro", "out:/out"]
 
   east:
     <<: *node
     environment:
+      <<: *pages
+      KINHASH_PAGES: 0.0.0.0:7447
       KINHASH_INVITE_FILE: /data/east.invite
       KINHASH_DATA_SOURCE: /data/east.csv
+    ports: ["127.0.0.1:7447:7447"]
     volumes: ["east:/var/lib/kinhash", "data:/data:ro", "out:/out"]
 
 volumes:

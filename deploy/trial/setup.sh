@@ -9,7 +9,9 @@ for site in north south east; do
 done
 kinhash coordinator study add /data/study.toml
 
-# A published port is not the container's loopback, so the console needs a certificate.
-openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=localhost -addext subjectAltName=DNS:localhost \
-  -out "$KINHASH_HOME/console.pem" -keyout "$KINHASH_HOME/console.key" 2>/dev/null
+# A published port is not the container's loopback, so the console and the nodes' pages need certificates.
+for name in "$KINHASH_HOME/console" /data/pages; do
+  openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=localhost -addext subjectAltName=DNS:localhost \
+    -out "$name.pem" -keyout "$name.key" 2>/dev/null
+done
 touch /data/set-up

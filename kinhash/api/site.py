@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -14,9 +15,10 @@ import pandas as pd
 from kinhash.api import answers, exports, frames
 from kinhash.api.answers import Cohort, Referral
 from kinhash.api.frames import Clusters
+from kinhash.api.remote import RemoteClient
 from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
-from kinhash_protocol.errors import KinhashWarning, StudyError
+from kinhash_protocol.errors import KinhashWarning, SetupError, StudyError, by_name
 from platform_node.maths.cells import cells_to_arrays
 from platform_node.records.newcomers import Newcomers, parse_frame
 
@@ -27,12 +29,31 @@ Records: TypeAlias = "Sequence[Record] | pd.Index[Any] | np.ndarray | pd.DataFra
 Names: TypeAlias = str | Iterable[str] | None
 
 
-def connect(study: str, home: str | Path | None = None, *, by: str | None = None) -> "Site":
+def connect(
+    study: str,
+    home: str | Path | None = None,
+    *,
+    by: str | None = None,
+    url: str | None = None,
+    token: str | None = None,
+    ca_file: str | Path | None = None,
+) -> "Site":
     """Use a study through the node that is running in `home` (default: KINHASH_HOME, or ~/.kinhash).
 
     `by` is your name, for the audit log and for referrals. The default is your login.
+
+    From another machine, give the `url` of the node's pages and a `token` (default: KINHASH_TOKEN). You then
+    act as the token's account, with its role. `ca_file` names the CA to trust in place of the system's.
     """
-    site = Site(study, Home.of("node", home), by)
+    if url is None:
+        if token is not None or ca_file is not None:
+            raise SetupError("token and ca_file are for a node on another machine, so give its url too.")
+        site = Site(study, Home.of("node", home), by)
+    elif home is not None or by is not None:
+        raise SetupError("With a url, the token says who you are. Leave out home and by.")
+    else:
+        secret = os.environ.get("KINHASH_TOKEN", "") if token is None else token
+        site = Site(study, RemoteClient(url, secret, ca_file))
     site._call("studies", study=study)  # fail now, if there is no such node or study
     return site
 
@@ -44,14 +65,20 @@ class Site:
     are a list of those, or a DataFrame of newcomers.
     """
 
-    def __init__(self, study: str, home: Home, by: str | None = None) -> None:
+    def __init__(self, study: str, home: Home | RemoteClient, by: str | None = None) -> None:
         self.study = study
-        self.home = home.path
-        self._node, self._by = Client(home), by
+        self.home = home.path if isinstance(home, Home) else None
+        self._node, self._by = Client(home) if isinstance(home, Home) else home, by
         self._call = partial(self._node.call, by=by)
 
     def __repr__(self) -> str:
-        return f"<kinhash.Site for study {self.study!r} in {self.home}>"
+        where = f"at {self._node.url}" if isinstance(self._node, RemoteClient) else f"in {self.home}"
+        return f"<kinhash.Site for study {self.study!r} {where}>"
+
+    @property
+    def page_url(self) -> str:
+        """A link that logs you in to the pages, once, within an hour. Each reading gives another."""
+        return str(self._call("page_link"))
 
     def similar(self, record: "Record | Records", k: int = 10, *, all: bool = False) -> pd.DataFrame:
         """The k closest records at any site, best first, to one record or to each of many.
@@ -152,10 +179,18 @@ class Site:
         self, data: "exports.Data | None" = None, *, allow_shorter: bool = False, allow_changed: bool = False
     ) -> None:
         """Read the approved source again, or `data` in its place, at no privacy cost."""
-        done = exports.refresh(
-            self._node, self.study, self._by, data, allow_shorter=allow_shorter, allow_changed=allow_changed
-        )
-        if notes := dict.fromkeys(note for state, _ in done for note in state["notes"]):
+        allowed = {"allow_shorter": allow_shorter, "allow_changed": allow_changed}
+        if data is None and not self.home:  # the source is on the node's machine
+            job = self._call("start_refresh", study=self.study, **allowed)
+            while job["state"] == "running":
+                job = self._call("job", id=job["id"], seconds=30)
+            if job["error"]:
+                raise by_name(job["error_class"])(job["error"])
+            notes = job["result"]["notes"]
+        else:
+            done = exports.refresh(self._node, self.study, self._by, data, None, **allowed)
+            notes = dict.fromkeys(note for state, _ in done for note in state["notes"])
+        if notes:
             warnings.warn(" ".join(notes), KinhashWarning, stacklevel=2)
 
     def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:

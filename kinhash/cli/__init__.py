@@ -19,6 +19,7 @@ from kinhash.cli import (
     study,
     tables,
     upkeep,
+    users,
 )
 from kinhash.cli.printing import note, say
 from kinhash_protocol.errors import KinhashError, KinhashWarning
@@ -40,6 +41,8 @@ app.add_typer(study.app, name="study")
 node.app.add_typer(referrals.node_app)
 node.app.add_typer(oversight.node_app)
 node.app.add_typer(upkeep.node_app)
+node.app.add_typer(users.node_app)
+node.app.add_typer(users.app, name="user")
 coordinator.app.add_typer(oversight.coordinator_app)
 coordinator.app.add_typer(upkeep.coordinator_app)
 app.add_typer(node.app, name="node")

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,10 +9,17 @@ import typer
 
 from kinhash.cli import lifetime
 from kinhash.cli.health import MonitorOption, health_command
-from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyFile, StudyName
+from kinhash.cli.options import (
+    AttachedOption,
+    ByOption,
+    HomeOption,
+    StudyFile,
+    StudyName,
+    read_password,
+    tls_files,
+)
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say
 from kinhash.hosting.homes import Home, user_name
-from kinhash_protocol.errors import SetupError
 
 log = logging.getLogger(__name__)
 app = typer.Typer(help="Run the coordinator: enrol sites and offer studies.", no_args_is_help=True)
@@ -108,8 +114,8 @@ def serve(
     from kinhash.hosting import coordinator
     from kinhash_server.web.host import WebOptions
 
-    pages = WebOptions(console, _pair("console", console_cert, console_key), console_url)
-    options = coordinator.Options(database_url(), listen, _pair("tls", tls_cert, tls_key), pages, monitor)
+    pages = WebOptions(console, tls_files("console", console_cert, console_key), console_url)
+    options = coordinator.Options(database_url(), listen, tls_files("tls", tls_cert, tls_key), pages, monitor)
     with coordinator.serving(Home.of("coordinator", home), options) as running:
         log.info("Serving nodes at %s", running.address)
         if not call(home, "operators"):
@@ -211,7 +217,7 @@ def add_operator(
     name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Let someone log in to the console. The password is asked for, or read from standard input."""
-    name = call(home, "add_operator", name=name, password=_password(), by=by)
+    name = call(home, "add_operator", name=name, password=read_password(), by=by)
     print_json({"added": name}) if as_json else say(f"Operator {name} can now log in to the console.")
 
 
@@ -220,7 +226,7 @@ def set_password(
     name: OperatorName, by: ByOption = None, home: HomeOption = None, as_json: JsonOption = False
 ) -> None:
     """Give an operator a new password, and end their sessions."""
-    name = call(home, "set_password", name=name, password=_password(), by=by)
+    name = call(home, "set_password", name=name, password=read_password(), by=by)
     print_json({"changed": name}) if as_json else say(f"Operator {name} has a new password.")
 
 
@@ -240,19 +246,6 @@ def list_operators(home: HomeOption = None, as_json: JsonOption = False) -> None
     if as_json:
         return print_json(names)
     return say("\n".join(names) or "No operators yet: `kinhash coordinator operator add NAME`.")
-
-
-def _password() -> str:
-    """Never an argument, which every user of the machine could read."""
-    if sys.stdin.isatty():
-        return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
-    return sys.stdin.readline(1_024).removeprefix("\ufeff").rstrip("\r\n")
-
-
-def _pair(option: str, certificate: Path | None, key: Path | None) -> tuple[Path, Path] | None:
-    if bool(certificate) != bool(key):
-        raise SetupError(f"Give both --{option}-cert and --{option}-key.")
-    return (certificate, key) if certificate and key else None
 
 
 def _offer(command: str, file: Path, by: str | None, home: Path | None, as_json: bool) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from kinhash.cli import lifetime
 from kinhash.cli.health import MonitorOption, health_command
-from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyName
+from kinhash.cli.options import AttachedOption, ByOption, HomeOption, StudyName, tls_files
 from kinhash.cli.printing import JsonOption, note, print_json, print_table, say, working
 from kinhash.cli.study import MapOption, print_report
 from kinhash.hosting.homes import Home, user_name
@@ -84,16 +84,39 @@ def serve(
     ] = False,
     contact: ContactOption = None,
     proxy: ProxyOption = None,
+    pages: Annotated[
+        str | None,
+        typer.Option(
+            envvar="KINHASH_PAGES",
+            metavar="HOST:PORT",
+            help="Where the pages and the HTTP interface listen. Default: 127.0.0.1:7445, or a free port.",
+        ),
+    ] = None,
+    pages_cert: Annotated[
+        Path | None,
+        typer.Option(envvar="KINHASH_PAGES_CERT", help="Their certificate chain (PEM). Needed off loopback."),
+    ] = None,
+    pages_key: Annotated[Path | None, typer.Option(envvar="KINHASH_PAGES_KEY", help="Its key (PEM).")] = None,
+    pages_url: Annotated[
+        str | None,
+        typer.Option(envvar="KINHASH_PAGES_URL", help="Their URL behind a proxy or a mapped port."),
+    ] = None,
+    data_folder: Annotated[
+        Path | None,
+        typer.Option(envvar="KINHASH_DATA_FOLDER", help="The only folder whose exports a page can read."),
+    ] = None,
     monitor: MonitorOption = None,
     home: HomeOption = None,
     attached: AttachedOption = False,
 ) -> None:
-    """Stay connected to the coordinator, build approved studies and answer queries, until stopped."""
+    """Stay connected, build approved studies, and serve queries and pages, until stopped."""
     stop = lifetime.prepare(attached=attached)
     from kinhash.hosting import node
+    from kinhash.hosting.client import Client
     from kinhash.hosting.upkeep.schedule import refresh_until, reread_after_upgrade
     from kinhash_protocol.addresses import split_address
     from kinhash_server.certificates import chosen_authorities
+    from kinhash_server.web.host import WebOptions
 
     if coordinator:
         split_address(coordinator)
@@ -104,14 +127,18 @@ def serve(
         from kinhash.hosting.invites import first_invite
 
         node.join(place, first_invite(invite_file), user_name(), contact or "", proxy)
-    with node.serving(
-        place, {name: value for name, value in settings.items() if value is not None}, monitor
-    ) as running:
+    given = {name: value for name, value in settings.items() if value is not None}
+    web = WebOptions(pages, tls_files("pages", pages_cert, pages_key), pages_url)
+    simulated = attached and web == WebOptions()  # its pages start when a link is asked for
+    with node.serving(place, given, monitor, None if simulated else web, data_folder) as running:
         log.info(
             "Site %s is running, with the coordinator at %s",
             running.context.site,
             running.context.link.route.address,
         )
+        if not simulated and all(user["role"] != "steward" for user in Client(place).call("users")):
+            say("The pages have no steward yet. Choose your name and password here, within an hour:")
+            say(Client(place).call("page_link", enrol_first=True, by="installer"))
         reread_after_upgrade(stop, place)
         if refresh_every:
             refresh_until(stop, place, refresh_every * 3_600)

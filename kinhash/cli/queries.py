@@ -121,14 +121,13 @@ def cohort(
 ) -> None:
     """Show how many patients like this one each site has, what they are like, and what happened to them."""
     if report:
-        from kinhash.api import answers
         from kinhash.reports.cohort import cohort_report
         from kinhash.reports.pages import check_page_path, write_page
 
         check_page_path(report)
     result = ask(home, "cohort", study=study, subject=subject_of(patient, values), by=by)
     if report:
-        write_page(cohort_report(answers.cohort(result)), report)
+        write_page(cohort_report(result), report)
     if as_json:
         return print_json({name: value for name, value in result.items() if name != "definition"})
     print_cohort(result)

@@ -3,6 +3,7 @@
 import logging
 import re
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -28,8 +29,15 @@ def demo(
     write: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Only write the made-up study and exports here.")
     ] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Stay up, and print a link to each site's pages and the console.")
+    ] = False,
 ) -> None:
     """Run a whole federation on made-up data, and show each kind of query."""
+    if serve:
+        if write:
+            raise StudyError("--write only writes files, and --serve needs none. Give one of them.")
+        return _serve_demo()
     from kinhash.demo import people, tour
 
     if not write:
@@ -37,6 +45,24 @@ def demo(
     written = people.write(write)
     say(f"Wrote a study and three exports of generated people to {write}.")
     return say(f"Next: kinhash simulate {shlex.join(map(str, written))}")
+
+
+def _serve_demo() -> None:
+    stop = lifetime.prepare(level=logging.WARNING)
+    from kinhash.demo.serving import serving
+
+    with ExitStack() as stack:
+        with working("Enrolling three hospitals, and building the study"):
+            federation = stack.enter_context(serving())
+        say("Kinhash demo. Every person in it is GENERATED: no real patient appears.")
+        say("Each link logs you in once. At a hospital you are its steward, who sees every page.\n")
+        for name, site in federation.items():
+            say(f"{name:8} {site.page_url}")
+        say(f"{'console':8} {federation.console_url}")
+        say("\nAt north, find patient north-0005, ask another hospital, and answer the waiting referral.")
+        say(f"For a new link: kinhash node pages --home {shlex.quote(str(federation['north'].home))}")
+        say("Press Ctrl-C to stop. Nothing is kept.")
+        lifetime.wait(stop)
 
 
 @app.command()
@@ -55,7 +81,7 @@ def simulate(
         federation = simulation.simulate(study, named_sites(data), home)
     with federation:
         stop = lifetime.prepare(level=logging.WARNING)
-        homes = {name: site.home for name, site in federation.items()}
+        homes = {name: client.home.path for name, client in federation.nodes.items()}
         first = next(iter(federation.values()))
         hub = federation.coordinator.home.path
         if as_json:

@@ -1,19 +1,25 @@
 """Runs a node in its home."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, contextmanager
 from functools import partial
+from pathlib import Path
 
-from kinhash.hosting import background
+from kinhash.hosting import background, working
 from kinhash.hosting.homes import Home
 from kinhash.hosting.state import databases
 from kinhash.hosting.state.locking import locked
 from kinhash_server.interface.calls import Calls
 from kinhash_server.interface.loopback import listening
+from kinhash_server.web.host import WebOptions
 from platform_node import metrics
 from platform_node.network import joining
 from platform_node.node import Node
+from platform_node.pages.host import LinkCalls, pages_host
+from platform_node.records.folder import DataFolder
 from platform_node.service import Service
+from platform_node.service.jobs import JobCalls
+from platform_node.service.workshop import Workshop
 from platform_node.storage.store import Store
 
 
@@ -33,19 +39,29 @@ def has_joined(home: Home) -> bool:
 
 @contextmanager
 def serving(
-    home: Home, settings: Mapping[str, str] | None = None, monitor: str | None = None
+    home: Home,
+    settings: Mapping[str, str] | None = None,
+    monitor: str | None = None,
+    pages: WebOptions | None = None,
+    data_folder: Path | None = None,
 ) -> Iterator[Node]:
-    """`settings` (address, proxy, contact) replace the stored ones from now on."""
+    """`settings` (address, proxy, contact) replace the stored ones from now on.
+
+    With no `pages`, they start on a free port of this machine when a link is first asked for.
+    """
+    if folder := DataFolder(data_folder) if data_folder else None:
+        folder.check_apart_from(home.path)
     with (
         locked(home),
-        background.entered(_running(home, settings or {}, monitor, single_command=False)) as node,
+        background.entered(_running(home, settings or {}, single_command=False)) as node,
+        background.entered(_reachable(home, node, monitor, pages, folder)),
     ):
         yield node
 
 
 @contextmanager
 def for_one_command(home: Home) -> Iterator[Service]:
-    with locked(home), background.entered(_running(home, {}, None, single_command=True)) as node:
+    with locked(home), background.entered(_running(home, {}, single_command=True)) as node:
         yield Service(node)
 
 
@@ -56,9 +72,7 @@ def _store(home: Home) -> Iterator[Store]:
 
 
 @asynccontextmanager
-async def _running(
-    home: Home, settings: Mapping[str, str], monitor: str | None, *, single_command: bool
-) -> AsyncIterator[Node]:
+async def _running(home: Home, settings: Mapping[str, str], *, single_command: bool) -> AsyncIterator[Node]:
     async with AsyncExitStack() as stack:
         store = stack.enter_context(_store(home))
         if settings:
@@ -66,11 +80,23 @@ async def _running(
                 change.set(**settings)
         node = Node(home.path, store, approve_only=single_command)
         await stack.enter_async_context(node.running())
+        yield node
+
+
+@asynccontextmanager
+async def _reachable(
+    home: Home, node: Node, monitor: str | None, pages: WebOptions | None, folder: DataFolder | None
+) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        workshop = Workshop(node, partial(working.work, home), home.path / "downloads")
+        jobs = JobCalls(Service(node), await stack.enter_async_context(workshop.open()), folder)
+        host = await stack.enter_async_context(aclosing(pages_host(jobs, pages)))
+        if pages:
+            await host.start()
         if monitor:
             from kinhash_server.web import monitoring
 
             problems, collect = partial(metrics.problems, node), metrics.Metrics(node).collect
             await stack.enter_async_context(monitoring.serving(monitor, problems, collect))
-        if not single_command:
-            await stack.enter_async_context(listening(home.control, Calls(Service(node))))
-        yield node
+        await stack.enter_async_context(listening(home.control, Calls(jobs.service, jobs, LinkCalls(host))))
+        yield

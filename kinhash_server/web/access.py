@@ -53,7 +53,7 @@ class Session:
 
 @dataclass(frozen=True)
 class Link:
-    """From the command line. It logs its maker in or, if it `enrols`, makes the first account."""
+    """From the command line. It logs its maker in or, if it `enrols`, makes the first manager."""
 
     maker: Session
     enrols: bool
@@ -107,7 +107,7 @@ class Access:
             or link.enrols != enrols
             or _now() - link.maker.started > limits.LINK_SECONDS
             or self._revoked(link.maker)
-            or (enrols and self.accounts.names())
+            or (enrols and self.accounts.has_manager)
         ):
             raise SpentLinkError
         return link

@@ -80,6 +80,13 @@ class Accounts:
     def names(self) -> list[str]:
         return sorted(filter(self.get, self._rows))
 
+    @property
+    def has_manager(self) -> bool:
+        return any(self._rows[name].role == self.manager_role for name in self.names())
+
+    def end_sessions(self, name: str, why: str) -> None:
+        self.endings.setdefault(name, []).append(why)
+
     def invited(self) -> list[tuple[Account, Invitation]]:
         rows = sorted(self._rows.values())
         return [(row, Invitation(**json.loads(row.invitation))) for row in rows if row.invitation]
@@ -124,7 +131,7 @@ class Accounts:
             account = self.known(name)._replace(password_hash=await self._hashed(password))
             await self._end_links(account.name, by, "has a new password")
             await self._save(account, by, "change password")
-            self.endings.setdefault(account.name, []).append("your password was changed")
+            self.end_sessions(account.name, "your password was changed")
             return account.name
 
     async def set_role(self, name: str, role: str, by: str) -> str:
@@ -133,7 +140,7 @@ class Accounts:
             if self._role(role) != account.role:
                 await self._end_links(account.name, by, "has another role")
                 await self._save(account._replace(role=role), by, "change role")
-                self.endings.setdefault(account.name, []).append("your role was changed")
+                self.end_sessions(account.name, "your role was changed")
             return account.name
 
     async def remove(self, name: str, by: str) -> str:
@@ -141,7 +148,7 @@ class Accounts:
             name = self.known(name).name
             await self._end_links(name, by, "was removed")
             await self._delete(name, by, f"remove {self.noun}")
-            self.endings.setdefault(name, []).append("your account was removed")
+            self.end_sessions(name, "your account was removed")
             return name
 
     async def verify(self, name: str, password: str) -> bool:

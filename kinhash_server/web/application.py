@@ -1,7 +1,7 @@
 """Puts an application's own pages together with those that every application has."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any, Generic, NamedTuple
@@ -49,6 +49,8 @@ class Wording:
     new_link: str  # how to replace a link that does not work
     audit_export: str  # under the audit log
     removal: Sequence[str] = ()  # what else ends with an account
+    new_role: Sequence[str] = ()  # and with a change of its role
+    error: Callable[[str], str] = str  # rewords a remedy that suits only the command line
 
 
 @dataclass
@@ -109,7 +111,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         case SpentLinkError():
             status, text = 400, f"{error} {visit.app.wording.new_link}"
         case KinhashError():
-            status, text = status_of(error), str(error)
+            status, text = status_of(error), visit.app.wording.error(str(error))
         case HTTPException(status_code=404 | 405):
             status, text = error.status_code, "There is no such page."
         case HTTPException():

@@ -52,8 +52,8 @@ class Host:
         self._starting = asyncio.Lock()
 
     async def link(self, by: str, enrol_first: bool = False) -> str:
-        """A link that logs `by` in or, with `enrol_first` and no accounts yet, makes the first one."""
-        enrols = enrol_first and not self._access.accounts.names()
+        """A link that logs `by` in or, with `enrol_first` and nobody to manage accounts, makes one."""
+        enrols = enrol_first and not self._access.accounts.has_manager
         return f"{await self.start()}/{'enrol' if enrols else 'link'}/{self._access.new_link(by, enrols)}"
 
     async def start(self) -> str:

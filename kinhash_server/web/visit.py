@@ -87,7 +87,7 @@ class Visit(Generic[Backend]):
 
     def refuse(self, page: str, error: KinhashError, /, **values: Any) -> Response:
         """A form's page again, under what was wrong with it."""
-        return self.render(page, status_of(error), error=str(error), **values)
+        return self.render(page, status_of(error), error=self.app.wording.error(str(error)), **values)
 
     def done(self, path: str, text: str, secret: str = "", file: str = "") -> Response:
         """Go on to `path`, which shows `text` once, with a `secret` to copy or to save as `file`."""

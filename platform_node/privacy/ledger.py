@@ -14,14 +14,14 @@ from platform_node.storage.store import Store
 
 def total_epsilon(store: Store, adding: Manifest | None = None) -> float:
     """By exact Gaussian composition. An approved build counts from its approval, unless it ends unstarted."""
-    epsilons = {
-        row.fingerprint: row.epsilon
-        for row in build_rows(store)
-        if row.charged or row.standing == Standing.APPROVED
-    }
+    epsilons = {row.fingerprint: row.epsilon for row in build_rows(store) if counts(row)}
     if adding:
         epsilons[adding.fingerprint] = adding.study.epsilon
     return round(epsilon_of(sum(map(cost_of, epsilons.values()))), 9)
+
+
+def counts(row: BuildRow) -> bool:
+    return row.charged or row.standing == Standing.APPROVED
 
 
 def check_policy(policy: Policy, store: Store, manifest: Manifest) -> None:

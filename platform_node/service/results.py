@@ -1,6 +1,7 @@
 """What the stewarding calls take and return."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -116,6 +117,10 @@ class Withdrawal:
 
     withdrawn: str
     index_deleted: bool
+
+
+def finite(epsilon: float) -> Epsilon:
+    return "unlimited" if math.isinf(epsilon) else epsilon
 
 
 def revision_of(manifest: Manifest) -> Revision:

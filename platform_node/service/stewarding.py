@@ -1,7 +1,6 @@
 """The calls that look after a node: its status, and reviewing, approving and leaving studies."""
 
 import asyncio
-import math
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
@@ -20,13 +19,13 @@ from platform_node.node import Node
 from platform_node.privacy import ledger
 from platform_node.queries.references import Resolved, resolve
 from platform_node.service.results import (
-    Epsilon,
     Origin,
     Review,
     Revision,
     Status,
     StudyStatus,
     Withdrawal,
+    finite,
     revision_of,
     status_of,
 )
@@ -71,7 +70,7 @@ class StewardingCalls:
             coordinator=node.link.route.address,
             connected=not unlinked,
             problems=[*unlinked, *studies.refused_offers.values()],
-            total_epsilon=_finite(ledger.total_epsilon(node.store)),
+            total_epsilon=finite(ledger.total_epsilon(node.store)),
             studies=[*(status_of(build.manifest, build) for build in studies.builds.values()), *offers],
         )
 
@@ -96,8 +95,8 @@ class StewardingCalls:
             coordinator=node.link.route.address,
             approved=manifest.fingerprint in studies.builds,
             previous=revision_of(max(earlier, key=lambda each: each.revision)) if earlier else None,
-            total_epsilon_before=_finite(ledger.total_epsilon(node.store)),
-            total_epsilon_after=_finite(after),
+            total_epsilon_before=finite(ledger.total_epsilon(node.store)),
+            total_epsilon_after=finite(after),
             delta=DELTA,
             quota=policy.quota(manifest.study),
             objections=policy.objections(manifest.study, after),
@@ -176,7 +175,3 @@ class StewardingCalls:
         if not fingerprint:
             raise RefusedError("An approval needs the study's fingerprint, as compared with the other sites.")
         return await self.node.studies.manifest(study, fingerprint)
-
-
-def _finite(epsilon: float) -> Epsilon:
-    return "unlimited" if math.isinf(epsilon) else epsilon

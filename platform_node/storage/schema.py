@@ -90,4 +90,20 @@ referrals = Table(
     Column("shared", JSON, nullable=False),  # the reply's matches; those of this site have their `id` too
 )
 
+# Until its owner has chosen a password, an account holds an invitation instead.
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("password_hash", "role", "invitation")),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("digest", "account", "label", "made_by", "made_at")),
+    Column("used_on", Text),  # the last day
+)
+
 audit = audit_table(metadata)

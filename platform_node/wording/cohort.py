@@ -1,6 +1,6 @@
 """A cohort for a clinician: where such patients are, how they are alike, and what happened to them.
 
-`templates/cohort.html` has the macros that lay a `Portrait` out.
+`templates/portrait.html` has the macros that lay a `Portrait` out.
 """
 
 import math
@@ -43,12 +43,13 @@ class Portrait:
 
     people: int
     headline: str
-    sites: list[SiteCount]
+    contacts: list[SiteCount]  # the sites that have named someone to ask
     sites_chart: charts.Chart
     likeness: list[Likeness]
     likeness_text: str
     findings: list[Finding]
     by_treatment: bool
+    notes: list[str]
 
 
 def portray(study: Study, cohort: Cohort) -> Portrait:
@@ -60,12 +61,13 @@ def portray(study: Study, cohort: Cohort) -> Portrait:
     return Portrait(
         cohort.people,
         _headline(cohort),
-        cohort.sites,
+        [site for site in cohort.sites if site.contact not in ("", f"the data steward at {site.site}")],
         charts.bars("Patients like this one, by hospital", rows),
         likeness,
         _likeness_text(likeness),
         [*_outcomes(study, cohort), *_survival(study, cohort)],
         any(row.treatment for row in cohort.outcomes),
+        [note for note in cohort.notes[cohort.cautions :] if "causal" not in note],  # that is by the chart
     )
 
 
@@ -150,11 +152,14 @@ def _finding(study: Study, column: Column, title: str, rows: list[Outcome]) -> F
             drawn.append(charts.Row(label, math.nan, UNCERTAIN))
             continue
         span = f"{write(row.low)} to {write(row.high)}"
-        text = f"{write(row.value)}{unit} ({span}), of about {row.people:,}"
-        drawn.append(charts.Row(label, row.value, text, row.low, row.high))
+        text = f"{write(row.value)}{unit} ({span})"
+        drawn.append(charts.Row(f"{label} (about {row.people:,})", row.value, text, row.low, row.high))
         if not row.treatment:
-            lead = "This was so for about" if is_share else "The average was about"
-            sentences.append(f"{lead} {write(row.value)}{unit}{' of them' if is_share else ''} ({span}).")
+            sentences.append(
+                f"This was so for {_about(row.value)} of them ({span})."
+                if is_share
+                else f"The average was about {text}."
+            )
     if words.is_ranked(column):
         sentences.append(
             f"1 stands for {column.levels[0]}, and {len(column.levels)} for {column.levels[-1]}."
@@ -164,13 +169,18 @@ def _finding(study: Study, column: Column, title: str, rows: list[Outcome]) -> F
     return Finding(title, " ".join(sentences), chart)
 
 
+def _about(share: float) -> str:
+    text = words.share(share)
+    return f"about {text}" if text[0].isdigit() else text
+
+
 def _comparisons(study: Study, rows: list[Outcome]) -> Iterator[str]:
     for treatment, arms in groupby(rows, lambda row: row.treatment):
         spans = [(arm.low, arm.high) for arm in arms if arm.low is not None and arm.high is not None]
         if treatment and len(spans) > 1:
             apart = max(low for low, _ in spans) > min(high for _, high in spans)
-            verdict = "lie apart" if apart else "overlap, so they show no clear difference"
-            yield f"By \u201c{words.title(study, treatment)}\u201d, the ranges {verdict}."
+            verdict = "lie apart" if apart else "overlap: no clear difference"
+            yield f"The ranges for \u201c{words.title(study, treatment)}\u201d {verdict}."
 
 
 def _survival(study: Study, cohort: Cohort) -> Iterator[Finding]:
@@ -181,7 +191,7 @@ def _survival(study: Study, cohort: Cohort) -> Iterator[Finding]:
         title = f"Time without \u201c{event}\u201d"
         text = (
             f"At {words.rounded(last.time)} {column.unit}".strip()
-            + f", about {words.share(last.survival)} of them were still without it "
+            + f", {_about(last.survival)} of them were still without it "
             f"({words.share(last.low)} to {words.share(last.high)})."
         )
         yield Finding(title, text, charts.survival(title, [curve], across=words.title(study, name)))

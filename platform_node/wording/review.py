@@ -13,12 +13,12 @@ from jinja2 import Environment, StrictUndefined
 
 from kinhash_protocol import limits
 from kinhash_protocol.audit_chain import timestamp
-from kinhash_protocol.study import Column, Condition, Hashing, Interval, Privacy, Study
+from kinhash_protocol.study import Column, Hashing, Privacy, Study
 from platform_node.maths.accounting import colluding_epsilon, worst_case_auc
 from platform_node.maths.budget import shares_of
 from platform_node.records.report import Finding, Report
 from platform_node.wording.amendments import changes
-from platform_node.wording.words import FILTERS, series
+from platform_node.wording.words import FILTERS, condition, series
 
 _TEXTS = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 _TEXTS.filters |= FILTERS
@@ -116,15 +116,8 @@ def _values(column: Column) -> str:
     text = ", ".join(map(str, column.levels)) or "yes or no"
     if column.range:
         text = f"{column.range[0]:.10g} to {column.range[1]:.10g} {column.unit}".strip()
-    conditions = [f"{name} is {_condition(wanted)}" for name, wanted in column.applies_if.items()]
+    conditions = [f"{name} is {condition(wanted)}" for name, wanted in column.applies_if.items()]
     return text + (f"; only if {' and '.join(conditions)}" if conditions else "")
-
-
-def _condition(wanted: Condition) -> str:
-    if not isinstance(wanted, Interval):
-        return " or ".join(map(str, wanted))
-    ends = {"at least": wanted.min, "at most": wanted.max}
-    return " and ".join(f"{words} {end:.10g}" for words, end in ends.items() if end is not None)
 
 
 def _data(study: Study, report: Report) -> dict[str, Any]:

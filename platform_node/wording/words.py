@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from kinhash_protocol.study import Column, Study
+from kinhash_protocol.study import Column, Condition, Interval, Study
 from platform_node.maths.features import scores
 
 
@@ -57,6 +57,20 @@ def mean(column: Column, value: float) -> str:
 def is_ranked(column: Column) -> bool:
     """An ordinal whose mean is a rank, since its levels are not their own scores."""
     return column.type == "ordinal" and tuple(scores(column)) != column.levels
+
+
+def condition(wanted: Condition) -> str:
+    if not isinstance(wanted, Interval):
+        return " or ".join(recorded(None, level) for level in wanted)
+    ends = {"at least": wanted.min, "at most": wanted.max}
+    return " and ".join(f"{words} {end:.10g}" for words, end in ends.items() if end is not None)
+
+
+def conditions(study: Study, column: Column) -> str:
+    """When a column applies."""
+    return " and ".join(
+        f"{title(study, name)} is {condition(each)}" for name, each in column.applies_if.items()
+    )
 
 
 def _spoken(name: str) -> str:

@@ -86,3 +86,12 @@ LINK_SECONDS = 3_600
 SESSION_IDLE_SECONDS = 1_800  # a page that updates itself does not count as use
 SESSION_SECONDS = 12 * 3_600
 SESSIONS = 1_000  # and as many unused links; the oldest go first
+
+# The node's pages
+ACCOUNT_TOKENS = 20
+PATIENTS_FOUND = 10  # shown for the start of an id that is typed
+EXPORTS_LISTED = 500
+JOBS_AT_ONCE = 2  # each is a process that can hold a whole table
+JOBS_WAITING = 3  # for each person, those that are running included
+JOBS_KEPT = 10  # for each person
+JOB_SECONDS = 3_600  # how long a job may run, and how long its result is kept after that

@@ -1,6 +1,5 @@
 import pytest
 
-from kinhash.api import answers
 from kinhash.cli.queries import cohort
 from kinhash.reports.cohort import cohort_report
 from kinhash_protocol.errors import StudyError
@@ -27,9 +26,10 @@ def rows(names, *values):
 
 def result(**changes):
     return {
-        "study": "test", "definition": STUDY.as_mapping(), "missing_sites": [], "notes": ["Not causal."],
+        "study": "test", "definition": STUDY.as_mapping(), "missing_sites": [],
+        "notes": ["Counts are noisy."],
         "built_at": "2026-03-01T10:00", "data_as_of": "2026-03-01T10:00", "site_data_as_of": {},
-        "people": 1200,
+        "people": 1200, "cautions": 0,
         "sites": rows("site people contact", ("north", 1195, MARKUP), ("south", 0, "")),
         "profile": rows(
             "column patient cohort population level difference",
@@ -47,31 +47,32 @@ def result(**changes):
 
 
 def test_the_page_gives_each_figure_in_words_and_keeps_text_as_text():
-    page = Page(cohort_report(answers.cohort(result())))
-    assert page.rows[1:4] == [
-        ["age (years)", "41 *", "70.2", "65"],
-        ["kind", MARKUP, f"90% {MARKUP}", f"50% {MARKUP}"],
-        [MARKUP, "not known", "not shown", "20%"],
+    page = Page(cohort_report(result()))
+    assert page.rows[1:] == [
+        [MARKUP, "not recorded", "too uncertain to show", "20% yes", ""],
+        ["Kind", MARKUP, f"90% {MARKUP}", f"50% {MARKUP}", "Alike"],
+        ["Age", "41 years", "70.2 years", "65.0 years", "Lower"],
     ]
-    assert page.rows[5:] == [["north", "about 1,195", MARKUP], ["south", "few or none", ""]]
     for words in (
-        "25% (20% to 30%), n = 1,190", "drug: no", "5.0% (1.2% to 9.0%)", "too few to show",
-        f"left: {MARKUP}", "12.3 (11 to 13.5)", "Share still without dead", "Not causal.",
+        "About 1,200 patients are like this one, at north.", "about 1,195", "too few to tell",
+        "25% (20% to 30%)", "(about 1,190)", "Drug: no", "5% (1% to 9%)", f"Left: {MARKUP}",
+        "The average was about 12.3 (11.0 to 13.5).", "about 80% of them were still without it (70% to 90%)",
+        "Counts are noisy.", "not a medical device", "Clearly different: Age.",
     ):  # fmt: skip
         assert words in page.text
     assert "script" not in page.tags
 
 
 def test_an_empty_cohort_says_so():
-    page = Page(cohort_report(answers.cohort(result(people=0, profile=[], outcomes=[], survival=[]))))
-    assert "too few to show" in page.text and "What happened" not in page.text
+    page = Page(cohort_report(result(people=0, profile=[], outcomes=[], survival=[])))
+    assert "too few patients like this one" in page.text and "What happened" not in page.text
 
 
 def test_the_command_writes_the_real_cohort_without_the_id(served, tmp_path):
     home = served.home("north").path
     run("cohort", "fitness", "north-0007", "--report", tmp_path / "c.html", "--home", home)
     page, found = Page((tmp_path / "c.html").read_text("utf-8")), served.site("north").cohort("north-0007")
-    assert f"about {found.people}" in page.text and "north-0007" not in page.text
-    assert len(page.rows) == len(found.profile) + len(found.sites) + 2
+    assert f"About {found.people}" in page.text and "north-0007" not in page.text
+    assert len(page.rows) == len(found.profile) + 1
     with pytest.raises(StudyError, match=r"\.html"):
         cohort("fitness", "north-0007", report=tmp_path / "north.csv", home=home)
