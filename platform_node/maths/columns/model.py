@@ -49,8 +49,9 @@ def fit(study: Study, cells: Floats, budget: Budget, key: bytes) -> Rounds["Colu
     scaling = 0.1 if sampled > 500 * noise * math.sqrt(len(layout.columns)) else 0.18
     scale, spent = yield from measure(layout, cells, sampled, budget, scaling)
     coordinates = Coordinates(layout, scale)
-    clustering = 0.12 if sampled > 3000 * noise else 0.3
-    left = 0.995 - spent - clustering
+    clustering = 0.12
+    # In a small study, more for the clusters or the covariance would show who is in it, so some is unspent.
+    left = 0.995 - spent - (clustering if sampled > 3000 * noise else 0.3)
     deviations, on_tails = yield from measure_tails(coordinates, everyone, rate, budget, 0.6 * left)
     left -= on_tails
     haze = covariance.blur(coordinates, sampled, budget, left)

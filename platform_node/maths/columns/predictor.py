@@ -15,7 +15,8 @@ from platform_node.maths.columns.shared import Estimates, SharedEstimator
 from platform_node.maths.columns.tiers import Adjusted
 from platform_node.maths.model import Prediction
 
-_MISFIT = 1 / 400  # no model of a risk is exactly right: at best it is worth about 400 like patients
+# No model of a risk is exactly right. At best it is worth about 400 like patients, and fewer with gaps.
+_MISFIT = 1 / 400
 
 
 class Predictor:
@@ -45,7 +46,8 @@ class Predictor:
             low, high = (self._at.values(own.expected + reach, features) for reach in (-own.below, own.above))
             if len(risks := self._layout.is_probability[features].nonzero()[0]):
                 # As in a regression, the doubt grows with the record's distance from the centre.
-                doubts = (1 + shared.distances) * self._chance[entries.columns] + own.leverages + _MISFIT
+                doubts = (1 + shared.distances) * self._chance[entries.columns] + own.leverages
+                doubts += _MISFIT * (1 + 2 * shared.loss)
                 low[risks], high[risks] = _wilson(expected[risks], doubts[risks])
             low, high = self._layout.interval(features, expected, low, high)
             federation = self._means(entries, unadjusted(shared))

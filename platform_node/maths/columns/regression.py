@@ -138,7 +138,7 @@ class Regression:
         sums = np.c_[np.ones(count), errors].astype(np.float32).T @ cases.others[:, flags]
         variances = sums[0] / count * (1 - sums[0] / count)
         told = np.square(sums[1:]).sum(axis=0) / (variances + 1e-3)  # 1 by chance
-        relevance[flags] = relevance[flags] * (variances > 0.02) + 4 * np.maximum(told - 4, 0) / count
+        relevance[flags] = 0.1 * relevance[flags] * (variances > 0.02) + 4 * np.maximum(told - 4, 0) / count
         relevance[target.relevance == 0] = 0
 
         spreads = cases.expected.var(axis=0)
