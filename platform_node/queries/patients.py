@@ -9,7 +9,7 @@ import numpy as np
 
 from kinhash_protocol import limits
 from kinhash_protocol.errors import RefusedError, StudyError
-from kinhash_protocol.study import Column
+from kinhash_protocol.study import Column, Study
 from platform_node.maths.cells import Arrays, Cells, Integers, SparseCells, cells_from_arrays, dense
 from platform_node.records.values import column_position, parse_record
 from platform_node.studies.serving import ServingBuild
@@ -59,9 +59,13 @@ class Patients:
     @classmethod
     def read(cls, serving: ServingBuild, arrays: Arrays) -> "Patients":
         """Newcomers whose cells the caller has read, as `cells_to_arrays` gives them."""
-        study, cells = serving.shared.manifest.study, cells_from_arrays(arrays)
-        width = cells.width if isinstance(cells, SparseCells) else cells.shape[1] if cells.ndim == 2 else 0
-        if width != len(study.variables) or isinstance(cells, SparseCells) != bool(study.items):
+        study = serving.shared.manifest.study
+        try:
+            cells = cells_from_arrays(arrays)
+            sound = _are_cells_of(study, cells)
+        except (KeyError, IndexError, TypeError, ValueError):
+            sound = False
+        if not sound:
             raise StudyError(f"These newcomers were not read with the columns of study {study.name}.")
         _check_count(len(cells))
         return cls(cells, np.full(len(cells), -1))
@@ -98,3 +102,31 @@ def values_of(serving: ServingBuild, patient: Patients, columns: Iterable[int]) 
 def _check_count(patients: int) -> None:
     if patients > limits.PATIENTS:
         raise RefusedError(f"One call takes up to {limits.PATIENTS:,} patients.")
+
+
+def _are_cells_of(study: Study, cells: Cells) -> bool:
+    """The arithmetic trusts its cells: a wrong code reads as another level, and SciPy checks no index."""
+    if isinstance(cells, SparseCells):
+        starts, items, values = cells.starts, cells.items, cells.values
+        laid_out = (
+            bool(study.items)
+            and cells.width == len(study.variables)
+            and starts.dtype.kind == items.dtype.kind == "i"
+            and starts.ndim == 1
+            and starts[0] == 0
+            and items.shape == values.shape == (starts[-1],)
+            and (np.diff(starts) >= 0).all()
+            and ((items >= 0) & (items < cells.width)).all()
+            and not np.isnan(values).any()
+        )
+        kinds, table = [study.items] if study.items else [], values[:, None]
+    else:
+        laid_out = not study.items and cells.shape[1:] == (len(study.columns),)
+        kinds, table = list(study.columns.values()), cells
+    if not laid_out or table.dtype.kind != "f" or np.isinf(table).any():
+        return False
+    return all(
+        (np.isin(own, np.arange(len(kind.choices))) | np.isnan(own)).all()
+        for kind, own in zip(kinds, table.T, strict=True)
+        if kind.choices
+    )

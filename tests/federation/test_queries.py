@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import kinhash
+from platform_node.maths.cells import SparseCells
+from platform_node.records.newcomers import Newcomers
 from tests.kit import COLUMNS, SPORT, make_people, make_study
 
 DATA = {
@@ -156,6 +158,15 @@ def test_a_second_run_in_the_same_home_resumes_it(tmp_path):
         assert second.nodes["north"].call("status")["total_epsilon"] == pytest.approx(8)
 
 
+@pytest.mark.parametrize(("column", "cell"), [(4, 2), (4, -1), (5, 0.5), (0, np.inf)])
+def test_cells_that_no_record_could_hold_are_refused(federation, column, cell):
+    cells = np.array([[40, 170, 70, 1, 1, 0, np.nan]])
+    assert len(federation["north"].similar(Newcomers(["a"], cells, []))) == 10
+    cells[0, column] = cell
+    with pytest.raises(kinhash.StudyError, match="not read with the columns"):
+        federation["north"].similar(Newcomers(["a"], cells, []))
+
+
 @pytest.mark.parametrize("scheme", ["tuned", "paper"])
 def test_an_items_study_answers_the_same_commands(scheme):
     random = np.random.default_rng(3)
@@ -191,6 +202,10 @@ def test_an_items_study_answers_the_same_commands(scheme):
             assert site.predict(0)["neighbour_mean"].notna().mean() > 0.8 and site.cohort(0).people > 10
             received = federation["odd"].referral(site.refer(0, "odd", "Any like this?"))
             assert received.patient == {} and len(received.matches) == 10  # the position, not the history
+        for starts, items, values in [([0, 1], [-9], [1]), ([0, 9, 1], [1], [1]), ([0, 1], [1], [5])]:
+            malformed = SparseCells(np.array(starts), np.array(items), np.array(values, float), 40)
+            with pytest.raises(kinhash.StudyError, match="not read with the columns"):
+                site.similar(Newcomers(["a"] * len(malformed), malformed, []))
         site.refresh(sites["even"][sites["even"]["person"] != 2])
         filled = site.fill()
     assert filled.shape == (149, 40)
