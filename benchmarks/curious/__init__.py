@@ -1,1 +1,0 @@
-"""What each curious party can work out from what it really sees. `benchmarks.privacy` runs them."""
