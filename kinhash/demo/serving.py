@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from kinhash.api.simulation import Federation, simulate
+from kinhash.api.site import connect
 from kinhash.demo.people import STUDY, hospitals
 from kinhash.hosting import coordinator, node
 
@@ -23,7 +24,7 @@ def serving() -> Iterator[Federation]:
             exports[site].parent.mkdir()
             table.to_csv(exports[site], index=False)
         with simulate(STUDY, exports, folder) as federation:
-            federation["south"].refer("south-0001", ["north"], _QUESTION)
+            connect(STUDY.name, folder / "south", by="demo").refer("south-0001", ["north"], _QUESTION)
         # A simulation's nodes have no data folder, so they start again as a hospital would run them.
         hub = stack.enter_context(coordinator.serving(federation.coordinator.home, coordinator.Options()))
         for site, client in federation.nodes.items():

@@ -17,7 +17,7 @@ from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,62}")
-RESERVED_NAMES = ("coordinator", "node")  # the audit logs use them for what no person did
+RESERVED_NAMES = ("coordinator", "node", "schedule", "upgrade")  # the audit logs' names for no person
 
 
 class Account(NamedTuple):

@@ -13,7 +13,7 @@ from platform_node.queries.references import Resolved
 from platform_node.queries.referrals.actions import ReferredMatch
 
 pages = Pages("/referrals")
-_SHOWN = 5  # of this site's closest patients, until the steward asks for more
+_SHOWN = 4  # of this site's closest patients, until the steward asks for more
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class DataFolder:
     def open(self, name: str, mapping: str | None = None) -> tuple[Path, Path | None]:
         """An export and its mapping file, once all that reading them would touch is known to be inside."""
         export = self._checked(self.path / name, "That export")
-        if not export.exists():
+        if not export.exists() or not _is_export(export):
             raise NotFoundError("The data folder has no such export.")
         for part in export.iterdir() if export.is_dir() else ():
             self._checked(part, "A file of that export")
@@ -79,12 +79,7 @@ class DataFolder:
         return [
             path
             for path in sorted(islice(folder.iterdir(), limits.EXPORTS_LISTED))
-            if not path.name.startswith(".")
-            and path.name.isprintable()
-            and path.name != "invite"
-            and path.suffix.lower() not in _NO_EXPORTS
-            and self._is_inside(path)
-            and path.exists()
+            if _is_export(path) and self._is_inside(path) and path.exists()
         ]
 
     def _is_inside(self, path: Path) -> bool:
@@ -97,6 +92,12 @@ class DataFolder:
         if not self._is_inside(path):
             raise RefusedError(f"{what} lies outside the data folder, so it cannot be read from here.")
         return path
+
+
+def _is_export(path: Path) -> bool:
+    """A check quotes a file's first line, so the secrets that can lie among the exports are not read."""
+    hidden = path.name.startswith(".") or not path.name.isprintable()
+    return not (hidden or path.name == "invite" or path.suffix.lower() in _NO_EXPORTS)
 
 
 def _can_list(path: Path) -> bool:

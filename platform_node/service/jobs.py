@@ -63,15 +63,15 @@ class JobCalls:
         allow_changed: bool = False,
     ) -> Job:
         """Read the study's export again, if it is in the data folder, or another from there in its place."""
-        folder, last = self._folder(), (await self.service.sources(actor, study))[-1]
-        if export is None and not (last.source and await asyncio.to_thread(folder.holds, last.source)):
+        folder, builds = self._folder(), await self.service.sources(actor, study)
+        source = builds[-1].source or ""
+        if export is None and not await asyncio.to_thread(folder.holds, source):
             raise RefusedError(
                 f"The records of study {study} did not come from the data folder. Choose an export there."
             )
-        name = (last.source or "") if export is None else export
-        files = await self._opened(name, last.mapping if export is None else None)
-        if last.mapping and not files["mapping"]:  # as at the command line, the last mapping stays in use
-            files = await self._opened(name, last.mapping)
+        files = await self._opened(source if export is None else export)
+        for build in () if files["mapping"] else builds:  # with none beside it, a build's last one is read
+            await self._opened(files["data"] or "", build.mapping)
         allowed = {"allow_shorter": allow_shorter, "allow_changed": allow_changed}
         return self.workshop.start(actor, "refresh", study, export, **files, **allowed)
 

@@ -1,7 +1,7 @@
 """Long work that reads or writes files. A worker does each job in a process of its own.
 
 Invariants:
-- No file can stall or swell the node: it never opens an export, or makes a table.
+- No file can stall or swell the node: it never opens an export, or writes a table.
 - A job's files hold patients. They lie in the home, and go within the hour, at a stop, and as soon as the
   records that they came from are refreshed or withdrawn.
 """
