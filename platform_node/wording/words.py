@@ -31,7 +31,8 @@ def recorded(column: Column | None, value: bool | float | str | None) -> str:
         return value or ""
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:.10g} {column.unit if column else ''}".strip()
+    digits = str(value) if isinstance(value, int) else f"{value:.15g}"  # a level can be a long code
+    return f"{digits} {column.unit if column else ''}".strip()
 
 
 def rounded(value: float) -> str:

@@ -83,9 +83,11 @@ def test_a_new_patient_s_form_comes_from_the_study_and_keeps_what_was_typed(cy):
 
 def test_with_the_coordinator_down_the_estimates_remain_and_no_page_names_a_command(hospitals):
     hospitals.build(make_study(["north", "south"], privacy={"search": "exact"}))
-    sam, heard = hospitals.visitor("north", "sam"), len(hospitals.audit("south"))
+    sam = hospitals.visitor("north", "sam")
     assert "patients are like this one" in words(find(sam, "north-0001"))
-    assert len(hospitals.audit("south")) == heard  # an exact search would have shown it the patient
+    assert "similar records" not in str(hospitals.audit("south"))  # a search would show it the patient
+    hospitals.site("north").similar("north-0001")
+    assert "similar records" in str(hospitals.audit("south"))
     hospitals.stop("north")
     hospitals.stop("coordinator")
     hospitals.start("north")

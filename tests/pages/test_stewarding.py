@@ -28,7 +28,8 @@ def test_a_study_from_its_offer_to_the_withdrawal(hospitals):
     broken = finished(sam, sam.press(review, "Check the export", export="broken.csv"))
     assert "column age" in words(broken, ".bad") and not soup(broken).select("[name=fingerprint]")
     started = sam.press(review, "Check the export", export="export.csv")
-    assert soup(started).select("progress") and "150 records" in words(checked := finished(sam, started))
+    checked = finished(sam, started)
+    assert soup(started).select("progress") and "150 records" in words(checked)
     wrong = sam.press(checked, "Approve", fingerprint=fingerprint[::-1], queries="answer")
     assert "not the fingerprint" in words(wrong) and "kinhash" not in words(wrong)
     approving, again = (
