@@ -114,7 +114,7 @@ def _nearest(column: Column, values: Floats) -> Floats:
     if column.range:
         low, high = column.range
         if column.whole:
-            return np.clip(np.rint(values), math.ceil(low), math.floor(high)) + 0.0  # never -0.0
+            values, low, high = np.rint(values) + 0.0, math.ceil(low), math.floor(high)  # never -0.0
         return np.clip(values, low, high)
     steps = scores(column)
     return np.where(np.isnan(values), np.nan, np.searchsorted((steps[1:] + steps[:-1]) / 2, values))

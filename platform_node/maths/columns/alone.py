@@ -18,7 +18,7 @@ from platform_node.maths.columns.conditionals import Conditionals, HeldOut
 from platform_node.maths.columns.coordinates import CLIP, Coordinates
 from platform_node.maths.columns.entries import Entries
 from platform_node.maths.columns.gaussian import Gaussian
-from platform_node.maths.columns.layout import WIDE
+from platform_node.maths.columns.layout import WIDE, between
 from platform_node.maths.columns.shared import Estimates
 
 _FEWEST = 8  # a column with fewer values at this site keeps the federation's scale
@@ -118,7 +118,7 @@ class Alone:
         if len(own := (self.bends[first] > 0).nonzero()[0]):
             first = first[own]
             centres, units = self.centres[first], self.units[first]
-            straight = np.minimum(np.maximum(expected[own], centres - CLIP * units), centres + CLIP * units)
+            straight = between(expected[own], centres - CLIP * units, centres + CLIP * units)
             grown = self.bends[first] * np.exp(np.minimum(deviations[own], units) ** 2 / 2)
             expected[own] = self.origins[first] + grown * np.sinh(straight)
             deviations[own] *= grown * np.cosh(straight)

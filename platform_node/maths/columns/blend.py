@@ -9,7 +9,7 @@ from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.coordinates import Coordinates
 
 PRIOR_RECORDS = 8  # what a sound shared model counts as, so that a tiny site does not trust chance
-_COMMON, _OWN = 0.3, 0.2  # how far slopes are expected to stray: all columns' together, and each from those
+_COMMON, _OWN = 0.3, 0.15  # how far slopes are expected to stray: all columns' together, and each from those
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Blend:
         votes = np.minimum(
             information, 3 * records / (gram[:, 0, 0] + gram[:, 1, 1] + 1e-14)
         )  # none decides alone
-        prior = np.array([1.0, 0]) if sound.mean() > 0.5 else np.array([0, 0.5])
+        prior = np.array([1.0, 0]) if sound.mean() > 0.5 else np.array([0, 1.0])
         common = _slopes(np.tensordot(votes, gram, 1)[None], (votes @ cross)[None], prior[None], _COMMON)
         # With few values in a column, the site's Gaussian knows less of it than a sound federation does.
         lean = (borrowed / np.maximum(records + borrowed, 1) + (records == 0))[:, None].clip(0, 1) ** 2

@@ -61,8 +61,10 @@ class Calibration:
         own = shared.eased(entries, alone.estimates(entries, held))
 
         real = entries.rows < count
-        parts = entries.features, actual, found.expected, own.expected, found.deviations**2
-        blend = Blend.fit(at, *(part[real] for part in parts), sound=sound)
+        estimates = found.expected[real], own.expected[real]
+        blend = Blend.fit(
+            at, entries.features[real], actual[real], *estimates, found.deviations[real] ** 2, sound
+        )
         evidence = _evidence(at, blend, entries, found, own, points)
         # Bending moves the mean by more with some gaps than with others, where a straight line's stays put.
         moved = evidence.expected - straight.expected
@@ -86,10 +88,18 @@ class Calibration:
         adjusted = self.tiers.answer(entries, evidence)
         adjusted.expected[:] = entries.bounded(adjusted.expected, evidence.expected, 0.4, evidence.deviations)
         self.left_out.restore(entries, adjusted.expected)
-        foreign = self.familiarity.foreign(entries, own.distances - found.distances)
-        if len(places := foreign.nonzero()[0]):
-            for part, federation in zip(adjusted, unadjusted(found), strict=True):
-                part[places] += foreign[places] * (federation[places] - part[places])
+        foreign, doubtful = self.familiarity.foreign(entries, own.distances - found.distances)
+        if len(places := doubtful.nonzero()[0]):
+            federation = Adjusted(*(part[places] for part in unadjusted(found)))
+            for part, other in zip(adjusted, federation, strict=True):
+                part[places] += foreign[places] * (other - part[places])
+            # If the patient may be from elsewhere, the interval reaches out to take in the federation's.
+            apart = federation.expected - adjusted.expected[places]
+            for reach, wanted in (
+                (adjusted.below, federation.below - apart),
+                (adjusted.above, federation.above + apart),
+            ):
+                reach[places] += doubtful[places] * np.maximum(wanted - reach[places], 0)
         return adjusted
 
 

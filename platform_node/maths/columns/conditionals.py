@@ -107,7 +107,7 @@ class Conditionals:
             doubt, own = np.linalg.inv(among), (rows[:, None], places[pattern])
             centred[own] = -np.einsum("ijk,ik->ij", doubt[pattern], pull[own])
             if residuals is None:
-                spread = np.ones((len(places), points.shape[1]))
+                spread: Floats = np.ones((len(places), points.shape[1]))
             else:
                 scores = centred[rows] @ gaussian.precision
                 scores[np.arange(len(rows))[:, None], own[1]] = 0

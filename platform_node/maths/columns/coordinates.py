@@ -7,7 +7,7 @@ These keep the distances between one-hot features and drop the direction in whic
 import numpy as np
 
 from platform_node.maths.cells import Floats, Integers
-from platform_node.maths.columns.layout import Layout
+from platform_node.maths.columns.layout import Layout, between
 from platform_node.maths.columns.scale import Scale
 from platform_node.maths.features import scores
 
@@ -75,7 +75,7 @@ class Coordinates:
 
     def clipped(self, points: Floats) -> Floats:
         """Points that were encoded with no clip, as if with the usual one."""
-        return np.minimum(np.maximum(points, -self._clips), self._clips)
+        return between(points, -self._clips, self._clips)
 
     def standard(self, points: Floats) -> Floats:
         """Records by features, in `units` from `centres`."""

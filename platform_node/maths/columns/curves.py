@@ -37,7 +37,8 @@ def learn(
     # Whether a record takes part, and with which gaps, follows from its own values alone.
     words = digests(cells, key, "curves") >> np.uint64(16)
     rate = min(_ENOUGH * max(1, noise / 2) / population, 1)
-    cells, words = (part[words >> np.uint64(32) < rate * 2**16] for part in (cells, words))
+    taken = words >> np.uint64(32) < rate * 2**16
+    cells, words = cells[taken], words[taken]
     patterns = shared.gap_patterns
     choice = (words % np.uint64(3 * len(patterns))).astype(np.intp)
     hidden = patterns[choice % len(patterns)] & (choice < len(patterns))[:, None]

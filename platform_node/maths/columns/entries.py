@@ -20,7 +20,10 @@ class Entries:
         # What the estimates may rest on, which is never an outcome.
         self.cells = np.where(layout.is_outcome, np.nan, cells) if layout.is_outcome.any() else cells
         self.gaps, self.points = np.isnan(self.cells), at.encode(self.cells, np.inf)
-        self.observed, self.exact = (marked & ~self.gaps).any(axis=0), exact  # see `Conditionals.hold_out`
+        self.observed, self.exact = (
+            np.asarray((marked & ~self.gaps).any(axis=0)),
+            exact,
+        )  # see `Conditionals.hold_out`
 
         self.columns, self.rows = np.divmod(np.flatnonzero(marked.T), max(len(marked), 1))
         self.features: Integers = self.columns
@@ -42,11 +45,12 @@ class Entries:
 
     def from_columns(self, table: Floats) -> Floats:
         """Each entry's value in a table of records by columns."""
-        return table.take(self._cell_places)
+        values: Floats = table.take(self._cell_places)
+        return values
 
     def from_points(self, points: Floats) -> Floats:
         """Each entry's standard feature, from a table of records by coordinates."""
-        values = points.take(self._point_places)
+        values: Floats = points.take(self._point_places)
         for column, own, width in self.categories:
             span, basis = self._at.contrasts[column]
             values[own] = (points[self.rows[own][::width], span] @ basis).ravel()

@@ -8,6 +8,7 @@ import numpy as np
 from platform_node.maths.cells import Floats, Integers
 from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.entries import Entries
+from platform_node.maths.columns.layout import between
 
 _FEWEST = 5  # values, to say what a site has seen
 _RARE = 3.0  # federation's deviations. Beyond this it has next to nobody either, and so knows no better.
@@ -51,10 +52,14 @@ class Familiarity:
         places, levels = (np.array(pairs, np.intp).reshape(-1, 2).T for pairs in (measured, unseen))
         return cls(places, np.reshape(extents, (-1, 3)).T, levels, allowed)
 
-    def foreign(self, entries: Entries, excess: Floats) -> Floats:
-        """For each entry: 0 where the record's other columns are familiar, rising to 1."""
+    def foreign(self, entries: Entries, excess: Floats) -> tuple[Floats, Floats]:
+        """For each entry, from 0 to 1: how foreign the record's other columns are, and how far they may be.
+
+        The second rises sooner, as it only widens an interval.
+        """
         (low, high, fade), values = self.extents, entries.points.take(self.measured[1], axis=1)
-        foreign = np.maximum(excess / self.excess[entries.columns] - 1, 0)
+        strain = excess / self.excess[entries.columns]
+        foreign = np.maximum(strain - 1, 0)
         beyond = np.maximum(low - values, values - high) / fade
         unseen = entries.cells.take(self.unseen[0], axis=1) == self.unseen[1]
         for columns, outside in (self.measured[0], beyond), (self.unseen[0], unseen):
@@ -63,7 +68,7 @@ class Familiarity:
                 by_column = np.zeros(entries.cells.shape)
                 by_column[rows, columns[places]] = np.minimum(outside[rows, places], 1)
                 foreign += by_column.sum(axis=1)[entries.rows] - entries.from_columns(by_column)
-        return np.minimum(foreign, 1)
+        return np.minimum(foreign, 1), between(3 * (strain + foreign) - 1, 0, 1)
 
 
 def _extent(values: Floats) -> tuple[float, float, float] | None:

@@ -19,6 +19,12 @@ def blocks(count: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
+def between(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    """`np.clip`, which is several times slower on a few values."""
+    inside: Floats = np.minimum(np.maximum(values, low), high)
+    return inside
+
+
 class Layout(Features):
     """A study's features, with what the models need to know of each."""
 
@@ -33,7 +39,7 @@ class Layout(Features):
         # What is added before taking a logarithm, where the range starts at zero.
         self.offsets = np.where(self.low[self.logs] > 0, 0, np.minimum(1, self.high[self.logs] / 1000))
         self.widths = np.diff(self.starts)
-        self._cell_range = np.where(self.is_number, [self.low, self.high], [[0], [np.inf]])[
+        self._cell_range = np.where(self.is_number, [self.low, self.high], [[0.0], [np.inf]])[
             :, self.starts[:-1]
         ]
         self.is_binary = self.is_probability & (self.widths <= 2)[self.column_of]
@@ -51,7 +57,7 @@ class Layout(Features):
 
     def within_range(self, cells: Floats) -> Floats:
         """Cells with each number that lies outside its declared range moved to the nearer end."""
-        return np.minimum(np.maximum(cells, self._cell_range[0]), self._cell_range[1])
+        return between(cells, self._cell_range[0], self._cell_range[1])
 
     def logarithms(self, values: Floats) -> Floats:
         """Values of the log-scale columns, on that scale."""
@@ -60,7 +66,7 @@ class Layout(Features):
 
     def valid(self, values: Floats, features: Integers | slice = slice(None)) -> Floats:
         """Values of these features: numbers within range, and probabilities that are never certain."""
-        return np.minimum(np.maximum(values, self._least[features]), self._most[features])
+        return between(values, self._least[features], self._most[features])
 
     def interval(
         self, features: Integers, expected: Floats, low: Floats, high: Floats
@@ -69,7 +75,7 @@ class Layout(Features):
 
         Ends move in to the levels or whole numbers between them, as the nearest would cover well over 90%.
         """
-        low, high = np.minimum(np.maximum([low, high], self.low[features]), self.high[features])
+        low, high = between(np.array([low, high]), self.low[features], self.high[features])
         kinds = self._kinds[features]
         for kind in np.bincount(kinds)[1:].nonzero()[0].tolist():
             own = (kinds == kind + 1).nonzero()[0]

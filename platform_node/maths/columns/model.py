@@ -216,4 +216,5 @@ def _some(cells: Floats, most: int) -> Floats:
     count = min(len(cells), most)
     steps, shuffle = Stream(bytes(32), "some records").uniform(2, count)
     edges = np.arange(count + 1) * len(cells) // max(count, 1)
-    return cells[(edges[:-1] + (steps * np.diff(edges)).astype(np.intp))[np.argsort(shuffle)]]
+    rows = edges[:-1] + (steps * np.diff(edges)).astype(np.intp)
+    return np.asarray(cells[rows[np.argsort(shuffle)]])

@@ -14,6 +14,7 @@ from platform_node.maths.columns.conditionals import Conditionals
 from platform_node.maths.columns.coordinates import Coordinates
 from platform_node.maths.columns.entries import Entries
 from platform_node.maths.columns.gaussian import Gaussian
+from platform_node.maths.columns.layout import between
 from platform_node.maths.randomness import Stream
 
 # A feature's curves have knots on a grid: along the Gaussian's estimate, by how much the gaps have cost it.
@@ -76,7 +77,7 @@ class SharedEstimator:
         found = self.eased(entries, straight)
         if len(own := self.coordinates.layout.is_binary[entries.features].nonzero()[0]):
             low, length, left = entries.low[own], (entries.high - entries.low)[own], straight.unexplained[own]
-            rate = np.minimum(np.maximum((self._means[entries.features[own]] - low) / length, 1e-3), 1 - 1e-3)
+            rate = between((self._means[entries.features[own]] - low) / length, 1e-3, 1 - 1e-3)
             above = (straight.expected[own] - low) / length - rate - (1 - left) * (0.5 - rate)
             logits = np.log(rate / (1 - rate)) + above / (left * rate * (1 - rate))
             curve = low + length * (1 + np.tanh(logits / 2)) / 2
@@ -117,7 +118,7 @@ class Knots:
     """Where entries lie on their features' grids. Each is shared among the four knots around it."""
 
     def __init__(self, features: Integers, along: Floats, loss: Floats) -> None:
-        x = (np.minimum(np.maximum(along / _REACH, -1), 0.999).astype(np.float32) + 1) * ((KNOTS[0] - 1) / 2)
+        x = (between(along / _REACH, -1, 0.999).astype(np.float32) + 1) * ((KNOTS[0] - 1) / 2)
         y = (loss * (KNOTS[1] - 1.001)).astype(np.float32)
         left, lower = np.floor(x), np.floor(y)
         self._first = features * (KNOTS[0] * KNOTS[1]) + (left * KNOTS[1] + lower).astype(np.intp)
