@@ -69,7 +69,7 @@ class Amount:
         values = cells[:, self.column]
         if self.scores is not None:
             values = np.interp(values, np.arange(len(self.scores)), self.scores)
-        t = np.clip((values - self.low) / (self.high - self.low), 0, 1)
+        t = (np.clip(values, self.low, self.high) - self.low) / (self.high - self.low)
         terms: Floats = np.nan_to_num(np.column_stack([(1 - t) ** 2, 2 * t * (1 - t), t**2]))
         return terms
 

@@ -50,6 +50,8 @@ class Totals:
         terms[:, 0] = self._count_weight / self.length
         marks, offsets = np.split(terms[:, 1:], [len(self.columns)], axis=1)
         values = self._values(cells)
+        # A cell may lie outside its range, and a huge one would overflow past the clipping below.
+        values.clip(self.features.low[self.tallied], self.features.high[self.tallied], out=values)
         values -= expected
         values /= self.units
         gaps = np.isnan(values)

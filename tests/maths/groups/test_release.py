@@ -12,7 +12,7 @@ from platform_node.maths.budget import shares_of
 from platform_node.maths.cells import SparseCells, dense
 from platform_node.maths.features import Features
 from platform_node.maths.groups.plan import Plan
-from platform_node.maths.groups.release import region_bytes, regions_sharing
+from platform_node.maths.groups.release import exact_sums, region_bytes, regions_sharing
 from platform_node.maths.private_sum import Budget
 from tests.maths.dense_data import number, study_of
 from tests.maths.groups.kit import OUTCOME, TREATMENT, case, dealt
@@ -174,3 +174,18 @@ def test_a_study_with_next_to_nobody_releases_all_the_same(epsilon, count):
         build.groups().neighbour_means(build.model.embed(own.cells[:3]))[1].max() <= 3 * count
         or epsilon == 0.001
     )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("far", [1.7e308, -1.7e308, 1e7])
+def test_a_number_outside_its_range_counts_as_the_end_of_the_range(kind, far):
+    own = case(kind)
+    columns = list(own.build.study.variables.values())
+    outside, at_end = (dense(own.cells[:20]).copy() for _ in range(2))
+    for at, column in enumerate(columns):
+        if column.range:
+            outside[:, at], at_end[:, at] = far, column.range[far > 0]
+    _, *place = own.placed(layout(kind, at_end))
+    wanted = own.sums(layout(kind, at_end))
+    for found, exact in zip(exact_sums(own.plan, layout(kind, outside), *place), wanted, strict=True):
+        assert np.isfinite(found).all() and np.array_equal(found, exact)
