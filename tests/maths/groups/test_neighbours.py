@@ -49,7 +49,11 @@ def test_means_show_what_the_models_straight_lines_cannot():
     cells = np.c_[x, x[:, 0] ** 2]
     build = releases.build(study_of({"a": number(), "b": number(), "bent": number(weight=0)}), dealt(cells))
     places = build.model.embed(np.array([[-1.5, 0, np.nan], [0, 0, np.nan], [1.5, 0, np.nan]]))
-    np.testing.assert_allclose(build.groups().neighbour_means(places)[0][:, 2], [2.25, 0, 2.25], atol=0.7)
+    groups, buckets = build.groups(), build.tree.buckets(build.model.embed(cells))
+    means = groups.neighbour_means(places)[0][:, 2]
+    assert means[1] < 0.5 and means[[0, 2]].min() > 1.5  # a straight line gives 1 throughout
+    weights = np.exp(groups.area(0).closeness(places))[:, buckets // groups.plan.group_size]
+    np.testing.assert_allclose(means, weights @ cells[:, 2] / weights.sum(axis=1), atol=0.5)
 
 
 def test_a_patient_gets_the_same_answer_alone_in_a_batch_and_from_their_region_only():
