@@ -53,25 +53,26 @@ class Work:
         notes = dict.fromkeys(note for state, _ in done for note in state["notes"])
         return {"notes": list(notes), **_summary(done[0][1])}
 
-    def fill(self, format: str, flags: bool, outcomes: bool) -> dict[str, Any]:
+    def fill(self, format: str, flags: bool, **options: Any) -> dict[str, Any]:
         self._at("Filling the gaps", 1, 3)
-        result = self._ask("fill", outcomes=outcomes)
+        result = self._ask("fill", **options)
         self._at("Writing the file", 2, 3)
         from kinhash.api import frames
 
         table = frames.filled(result, rounded=True, flags=flags)
         self._write(table, f"filled.{format}")
-        return {"records": len(table), **table.attrs}
+        return {"records": len(table), "filled_cells": table.attrs["filled_cells"], "notes": result["notes"]}
 
-    def draw(self, draws: int, seed: int | None, format: str) -> dict[str, Any]:
+    def draw(self, draws: int, format: str, **options: Any) -> dict[str, Any]:
         self._at(f"Making {draws} draws", 1, 3)
-        result = self._ask("draw", draws=draws, seed=seed)
+        result = self._ask("draw", draws=draws, **options)
         self._at("Writing the file", 2, 3)
         from kinhash.api import frames
 
         table = frames.long_form(result, flags=False)
         self._write(table, f"draws.{format}")
-        return {"records": len(result["arrays"]["ids"]), "draws": draws, **table.attrs}
+        counts = {"records": len(result["arrays"]["ids"]), "filled_cells": table.attrs["filled_cells"]}
+        return {**counts, "draws": draws, "notes": result["notes"]}
 
     def cluster(self, k: int, format: str) -> dict[str, Any]:
         self._at("Clustering", 1, 3)

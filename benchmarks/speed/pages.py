@@ -6,6 +6,7 @@ python -m benchmarks.speed.pages [RECORDS]
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 
 import httpx
@@ -51,7 +52,7 @@ def answers(records: int = 1_000_000) -> Iterator[Figure]:
     with Stage(sites) as stage:
         yield Figure("an idle node before any study, MB", stage.memory()[name] / 1e6, most=150)
         stage.build(study, sites)
-        with log_in(stage.federation[name].page_url) as browser:
+        with closing(log_in(stage.federation[name].page_url)) as browser:
             ask = partial(answer_page, browser, form_token(browser), study.name)
             times, pages = milliseconds(ask, own[study.id].sample(_ASKED + 1, random_state=0))
     if not all("What happened to them" in page and "No answer from" not in page for page in pages):

@@ -179,7 +179,7 @@ class Site:
         self, data: "exports.Data | None" = None, *, allow_shorter: bool = False, allow_changed: bool = False
     ) -> None:
         """Read the approved source again, or `data` in its place, at no privacy cost."""
-        allowed = {"allow_shorter": allow_shorter, "allow_changed": allow_changed}
+        allowed: dict[str, Any] = {"allow_shorter": allow_shorter, "allow_changed": allow_changed}
         if data is None and not self.home:  # the source is on the node's machine
             job = self._call("start_refresh", study=self.study, **allowed)
             while job["state"] == "running":

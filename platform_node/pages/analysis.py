@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from starlette.responses import FileResponse, RedirectResponse, Response
 
+from kinhash_protocol import limits
 from kinhash_protocol.errors import KinhashError, StudyError
 from kinhash_server import charts
 from kinhash_server.web.routes import Pages
@@ -20,7 +21,7 @@ async def analysis(visit: NodeVisit) -> Response:
     return visit.render("analysis", **await _overview(visit, visit.query("study")))
 
 
-@pages.post("")
+@pages.post("", limits.STUDY_FILE_BYTES)
 async def start(visit: NodeVisit) -> Response:
     try:
         return RedirectResponse(jobs.path_of(await _started(visit)), 303)
@@ -71,6 +72,7 @@ async def _started(visit: NodeVisit) -> Job:
     form: Any = visit.field("format")
     if form not in get_args(Format):
         raise StudyError("Choose a kind of file.")
+    columns = [line.strip() for line in visit.field("columns").splitlines() if line.strip()] or None
     match visit.field("kind"):
         case "cluster":
             k = whole_number(visit.field("k"), "The number of clusters")
@@ -78,8 +80,8 @@ async def _started(visit: NodeVisit) -> Job:
         case "draw":
             seed = whole_number(visit.field("seed"), "The seed") if visit.field("seed").strip() else None
             draws = whole_number(visit.field("draws"), "The number of draws")
-            return await calls.start_draws(who, study, draws, seed, form)
+            return await calls.start_draws(who, study, draws, seed, form, columns)
         case _:
             return await calls.start_fill(
-                who, study, form, bool(visit.field("flags")), bool(visit.field("outcomes"))
+                who, study, form, bool(visit.field("flags")), bool(visit.field("outcomes")), columns
             )

@@ -77,21 +77,37 @@ class JobCalls:
 
     @call(Role.ANALYST)
     async def start_fill(
-        self, actor: Actor, study: str, format: Format = "csv", flags: bool = False, outcomes: bool = False
+        self,
+        actor: Actor,
+        study: str,
+        format: Format = "csv",
+        flags: bool = False,
+        outcomes: bool = False,
+        columns: list[str] | None = None,
     ) -> Job:
         """Write this site's table with best guesses in its gaps."""
         self.service.node.desk.builds(study)
-        return self.workshop.start(actor, "fill", study, format=format, flags=flags, outcomes=outcomes)
+        return self.workshop.start(
+            actor, "fill", study, format=format, flags=flags, outcomes=outcomes, columns=columns
+        )
 
     @call(Role.ANALYST)
     async def start_draws(
-        self, actor: Actor, study: str, draws: int = 20, seed: int | None = None, format: Format = "csv"
+        self,
+        actor: Actor,
+        study: str,
+        draws: int = 20,
+        seed: int | None = None,
+        format: Format = "csv",
+        columns: list[str] | None = None,
     ) -> Job:
         """Write multiple imputations of this site's table, as R's mice::as.mids reads them."""
         self.service.node.desk.builds(study)
         if not 1 <= draws <= limits.DRAWS:
             raise StudyError(f"Ask for 1 to {limits.DRAWS} draws.")
-        return self.workshop.start(actor, "draw", study, draws=draws, seed=seed, format=format)
+        return self.workshop.start(
+            actor, "draw", study, draws=draws, seed=seed, format=format, columns=columns
+        )
 
     @call(Role.ANALYST)
     async def start_clusters(self, actor: Actor, study: str, k: int = 5, format: Format = "csv") -> Job:

@@ -187,7 +187,10 @@ def _survival(study: Study, cohort: Cohort) -> Iterator[Finding]:
     for name, rows in groupby(cohort.survival, lambda row: row.outcome):
         column, points = study.columns[name], list(rows)
         event, last = words.title(study, column.event or name), points[-1]
-        curve = charts.Curve(*zip(*((at.time, at.survival, at.low, at.high) for at in points), strict=True))
+        times, shares, low, high = zip(
+            *((at.time, at.survival, at.low, at.high) for at in points), strict=True
+        )
+        curve = charts.Curve(times, shares, low, high)
         title = f"Time without \u201c{event}\u201d"
         text = (
             f"At {words.rounded(last.time)} {column.unit}".strip()

@@ -124,7 +124,7 @@ def test_studies_of_items_and_in_the_paper_scheme_show_what_they_have(hospitals)
     assert "Ask a hospital" not in words(sam.get(answer.url))
     assert len(hospitals.audit("south")) == asked  # loading it again spends no quota
     for name in ("films", "fitness"):
-        assert "has no multiple imputations" in words(sam.get(f"/analysis?study={name}"))
+        assert ("Make draws" in words(sam.get(f"/analysis?study={name}"))) == (name == "fitness")
         assert "What risk remains" in words(sam.get(f"/studies/{name}/review"))
 
 

@@ -59,3 +59,9 @@ def test_a_referral_by_keyboard_on_a_phone(built, page):
     ):  # fmt: skip
         assert page.goto(f"{base_of(link)}/{path}").ok
         assert_fits_a_phone(page)
+
+    page.clock.install()
+    page.reload()
+    page.context.clear_cookies()
+    page.clock.fast_forward("01:01")
+    expect(page.get_by_role("button", name="Log in")).to_be_visible()  # nobody pressed anything

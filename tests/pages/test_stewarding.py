@@ -41,9 +41,12 @@ def test_a_study_from_its_offer_to_the_withdrawal(hospitals):
     hospitals.wait(study, fingerprint)
     assert "Total epsilon 8" in words(sam.get("/studies"), "#tiles")
 
-    result = finished(sam, sam.press(sam.get("/analysis"), "Fill the table", format="csv"))
+    result = finished(
+        sam, sam.press(sam.get("/analysis"), "Fill the table", format="csv", columns="weight\r\n")
+    )
     filled = pd.read_csv(io.BytesIO(follow(sam, result, "CSV").content), index_col="id")
     assert filled["weight"].tolist() == pytest.approx(hospitals.site("north").fill()["weight"].tolist())
+    assert list(filled) == ["weight"]
     assert hospitals.actions("north", "download") == ["fitness-filled.csv"]
     assert hospitals.visitor("north", "other").get(result.url).status_code == 404
 
