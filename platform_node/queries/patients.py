@@ -119,12 +119,13 @@ def _are_cells_of(study: Study, cells: Cells) -> bool:
             and ((items >= 0) & (items < cells.width)).all()
             and not np.isnan(values).any()
         )
-        kinds, table = [study.items] if study.items else [], values[:, None]
+        table = values[:, None]
     else:
         laid_out = not study.items and cells.shape[1:] == (len(study.columns),)
-        kinds, table = list(study.columns.values()), cells
+        table = cells
     if not laid_out or table.dtype.kind != "f" or np.isinf(table).any():
         return False
+    kinds = list(study.variables.values())[: table.shape[1]]  # all items are of one kind
     return all(
         (np.isin(own, np.arange(len(kind.choices))) | np.isnan(own)).all()
         for kind, own in zip(kinds, table.T, strict=True)

@@ -24,7 +24,8 @@ class ReferralCalls:
 
         async def look(request: Request) -> Disclosure:
             shown = actions.disclosure(request, Patients.one(request.serving, subject))
-            request.log("preview referral", "at this site")  # it shows a record's values
+            if isinstance(subject, str):
+                request.log("look up", "1 of this site's records")
             return shown
 
         return await self.node.desk.run(study, actor.name, look)

@@ -124,7 +124,7 @@ def test_a_clinician_follows_only_their_own_referrals(built):
     assert built.on_loop(north.referrals, sender) == [sent] and not built.on_loop(north.referrals, colleague)
     assert not built.on_loop(south.referrals, sender)  # a namesake at the other site
     assert built.on_loop(north.disclosure, sender, "fitness", "north-0001").patient
-    assert list(built.audit("north")[-1][2:4]) == ["Sender", "preview referral"]
+    assert list(built.audit("north")[-1][2:4]) == ["Sender", "look up"]
     for call in (north.referral, south.referral, south.accept, south.decline):
         with pytest.raises(kinhash.RefusedError, match="steward"):
             built.on_loop(call, colleague, sent.referral)
