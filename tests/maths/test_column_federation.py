@@ -53,7 +53,7 @@ def test_an_empty_column_gets_no_prediction_and_no_profile(awkward):
     assert 35 < low < value < high < 120
     north, tiny = (awkward[site].cluster(k=3) for site in ("north", "tiny"))
     pd.testing.assert_frame_equal(north.profiles, tiny.profiles)
-    assert north.profiles.isna().any().pipe(lambda empty: list(empty.index[empty])) == list(NEVER)
+    assert north.profiles.isna().all().pipe(lambda empty: list(empty.index[empty])) == list(NEVER)
     assert "nan" not in re.findall(r"\w+", cluster_report(north).lower())
     assert tiny.members.isna().tolist() == [False, False, True, False, False]
 

@@ -126,11 +126,17 @@ def _evidence(
     part = blend.own_part[features]
     deviations = found.deviations * (own.deviations / found.deviations) ** part
     before = found.expected + part * (own.expected - found.expected)
-    expected = entries.bounded(blend.of(features, found.expected, own.expected), before, 0.5, deviations)
-    # The error of a probability is the smaller the nearer that is to 0 or 1.
+    changes = blend.of(features, found.expected, own.expected) - before
+    # A probability's error, and the site's change to it, are the smaller the nearer it is to 0 or 1.
     risks = at.layout.is_binary[features].nonzero()[0]
-    low, high, risk = entries.low[risks], entries.high[risks], expected[risks]
-    deviations[risks] = np.sqrt((risk - low) * (high - risk) + 0.02 * (high - low) ** 2)
+    low, high = entries.low[risks], entries.high[risks]
+
+    def spread(risk: Floats | float) -> Floats:
+        return np.sqrt(np.maximum((risk - low) * (high - risk), 0) + 0.005 * (high - low) ** 2)
+
+    changes[risks] *= np.minimum(spread(before[risks]) / spread(0), 1)
+    expected = entries.bounded(before + changes, before, 0.5, deviations)
+    deviations[risks] = np.hypot(spread(expected[risks]), 0.12 * (high - low))
     others = np.concatenate([points, entries.gaps], axis=1, dtype=np.float32)
     np.copyto(others, 0, where=np.isnan(others))
     return Evidence(others, expected, deviations, found.loss + part * (own.loss - found.loss))
