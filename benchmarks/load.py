@@ -24,7 +24,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.faults.party import Party
-from benchmarks.faults.rig import BY, STUDY, TWINS, table_of, twin_id, wait_for
+from benchmarks.faults.rig import BY, STUDY, TWINS, page_is_whole, table_of, twin_id, wait_for
 from kinhash.api.exports import Export
 from kinhash.hosting import coordinator, node
 from kinhash_protocol.errors import KinhashError
@@ -33,6 +33,7 @@ RECORDS = 200  # at each site
 SAMPLES = 200
 FLAT = 0.03  # the most that any process may grow from the run's second quarter to its last
 Nodes = dict[str, Party]
+Work = Callable[[Nodes, str, int], None]
 
 
 @dataclass
@@ -71,6 +72,11 @@ def predict(nodes: Nodes, site: str, twin: int) -> None:
     assert row["neighbours"], "A prediction had no neighbours."
 
 
+def page(nodes: Nodes, site: str, twin: int) -> None:
+    """A clinician types an id, and gets the answer page."""
+    assert page_is_whole(nodes[site], twin), "An answer page lacked a site."
+
+
 def refer(nodes: Nodes, site: str, twin: int) -> None:
     """To one site, which accepts. The referral and the reply must each arrive at the first try."""
     to, subject = random.choice([other for other in nodes if other != site]), TWINS.iloc[twin].to_dict()
@@ -81,7 +87,7 @@ def refer(nodes: Nodes, site: str, twin: int) -> None:
     assert [match["similarity"] for match in shared] == [1], "A reply was late or wrong."
 
 
-WORK: dict[Callable[[Nodes, str, int], None], int] = {search: 6, predict: 3, refer: 1}  # with weights
+WORK: dict[Work, int] = {search: 5, predict: 2, page: 2, refer: 1}  # and how often each is chosen
 
 
 def _query(party: Party, command: str, twin: int, **arguments: Any) -> Any:
@@ -118,7 +124,15 @@ def federation(sites: int, searches: str) -> Iterator[tuple[Party, Nodes]]:
         for name, party in nodes.items():
             state = party.call("wait_until_built", **build, seconds=900)["state"]
             assert state == "ready", f"The build at {name} is {state}."
+        warm_up(nodes)
         yield hub, nodes
+
+
+def warm_up(nodes: Nodes) -> None:
+    """Each node does each kind of work once, since the code that it loads then would look like a leak."""
+    with ThreadPoolExecutor(4) as pool:
+        for work in WORK:
+            list(pool.map(partial(work, nodes, twin=0), nodes))
 
 
 def run(hub: Party, nodes: Nodes, askers: int, seconds: float, show: Callable[[str], None] = print) -> Load:

@@ -11,8 +11,20 @@ from itertools import count
 from typing import Any
 
 from benchmarks.faults import releases
-from benchmarks.faults.party import Party
-from benchmarks.faults.rig import BY, COLUMNS, KEEPER, MARKED, RECORDS, SITES, STUDY, TWINS, Rig, twin_id
+from benchmarks.faults.party import CLINICIAN, Party
+from benchmarks.faults.rig import (
+    BY,
+    COLUMNS,
+    KEEPER,
+    MARKED,
+    RECORDS,
+    SITES,
+    STUDY,
+    TWINS,
+    Rig,
+    page_is_whole,
+    twin_id,
+)
 from kinhash_protocol import audit_chain
 from kinhash_protocol.errors import UnavailableError
 
@@ -55,14 +67,16 @@ class Checks:
         return result
 
     @contextmanager
-    def asking(self, pause: float) -> Iterator[None]:
-        """Every site keeps asking. It may be told to try again, but never anything wrong."""
+    def asking(self, pause: float, clinician_at: str) -> Iterator[None]:
+        """Every site keeps asking, one of them at its pages too. None may be told anything wrong."""
         stop = threading.Event()
 
         def keep_asking(site: str) -> None:
             while not stop.wait(pause):
                 with suppress(UnavailableError):
                     self.ask(site)
+                    if site == clinician_at:
+                        self.page_is_whole(site)
 
         with ThreadPoolExecutor(len(SITES)) as pool:
             askers = [pool.submit(keep_asking, site) for site in SITES]
@@ -75,6 +89,11 @@ class Checks:
 
     def queries_are_whole(self) -> bool:
         return not any(map(self.ask, SITES))
+
+    def page_is_whole(self, site: str) -> bool:
+        whole = page_is_whole(self._rig.nodes[site], next(self._twins) % len(TWINS))
+        self.answers += 1
+        return whole
 
     def in_service(self) -> bool:
         """With the newest build and data."""
@@ -123,7 +142,9 @@ class Checks:
         logs = {
             name: self.note_audit(each, whole=victim in (each, None)) for name, each in rig.parties.items()
         }
-        logged = Counter((name, entry.action) for name, log in logs.items() for entry in log)
+        logged = Counter(
+            (name, entry.action) for name, log in logs.items() for entry in log if entry.actor != CLINICIAN
+        )
         assert not (lost := rig.acknowledged - logged), f"Audit entries were lost: {lost}"
         approvals = [(each.actor, each.detail) for each in logs["coordinator"] if each.action == "approve"]
         given = [(site, build) for site in SITES for build in rig.builds]

@@ -1,21 +1,30 @@
 """A node or a coordinator as a process of its own, with its own disk and clock."""
 
+import compileall
 import os
 import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import httpx
+
+from benchmarks.browsing import answer_page, form_token, log_in
 from kinhash.hosting.client import Client
 from kinhash.hosting.homes import Home
+from kinhash_protocol.errors import UnavailableError
 
 FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)  # Debian's libfaketime
+CLINICIAN = "clinician"
 _DISK = "size=200m"
+_ROOT = Path(__file__).parents[2]
 
 
 class Party:
@@ -42,6 +51,8 @@ class Party:
         self._process: subprocess.Popen[bytes] | None = None
         self._clock.write_text("+0")
         self._read_up_to = 0
+        self._session: tuple[httpx.Client, str] | None = None  # a browser, and its forms' token
+        self._browsing = threading.Lock()
         self.home.path.mkdir(mode=0o700)
         self.own_disk = own_disk and not _run(
             "mount", "-t", "tmpfs", "-o", _DISK, "tmpfs", str(self.home.path)
@@ -49,6 +60,23 @@ class Party:
 
     def call(self, command: str, **arguments: Any) -> Any:
         return self.client.call(command, **arguments)
+
+    def answer_page(self, study: str, patient: str) -> str:
+        """The page that a clinician gets for an id. One who has been logged out logs in at the next try."""
+        with self._browsing:
+            session, self._session = self._session, None
+            try:
+                if not session:
+                    browser = log_in(self.call("page_link", by=CLINICIAN))
+                    session = browser, form_token(browser)
+                page = answer_page(*session, study, patient)
+            except (httpx.HTTPError, IndexError) as error:  # the latter from a page with no form
+                raise UnavailableError(f"The pages do not answer: {error!r}") from None
+            if "Patients like this one" not in page:
+                session[0].close()
+                raise UnavailableError(f"Another page came: {page.partition('<main')[2][:1_000]}")
+            self._session = session
+            return page
 
     @property
     def alive(self) -> bool:
@@ -69,6 +97,7 @@ class Party:
     def start(self) -> None:
         """The process stops when this one does, however that ends."""
         self.kill()
+        _compile()
         command = ["-m", self._module, self.home.side, "serve", "--attached", "--home", str(self.home.path)]
         clock = {
             "LD_PRELOAD": self._preload,
@@ -79,7 +108,7 @@ class Party:
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, *command, *self._options],
-                cwd=Path(__file__).parents[2],
+                cwd=_ROOT,
                 env=os.environ | clock,
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -91,7 +120,7 @@ class Party:
         if self._process:
             self._process.kill()
             self._process.communicate()
-            self._process = None
+            self._process = self._session = None
             self.home.control.unlink(missing_ok=True)  # its port may soon be another program's
 
     def close(self) -> None:
@@ -143,6 +172,13 @@ class Party:
         draft = self._clock.with_suffix(".draft")
         draft.write_text(f"{seconds:+}")
         draft.replace(self._clock)
+
+
+@cache
+def _compile() -> None:
+    """As pip does at an install. Where Python may not write bytecode, each start would compile it anew."""
+    for package in ("coordinator", "kinhash", "kinhash_server", "platform_node", "proto"):
+        compileall.compile_dir(_ROOT / package, quiet=2)
 
 
 def _run(*command: str) -> int:

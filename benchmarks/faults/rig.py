@@ -58,6 +58,13 @@ def twin_id(site: str, twin: int) -> str:
     return f"{site}/twin{twin}"
 
 
+def page_is_whole(party: Party, twin: int) -> bool:
+    """Whether a clinician's answer page speaks for every site. It must be about the right patient."""
+    page = party.answer_page(STUDY.name, patient := twin_id(party.name, twin))
+    assert f"<strong>{patient}</strong>" in page, f"The page is not about {patient}."
+    return "Where they are" in page and "No answer from" not in page
+
+
 def table_of(site: str, count: int, version: int = 0) -> pd.DataFrame:
     """From one version to the next, ten people leave and ten come."""
     others = people(list(site.encode()), count + 10 * version).tail(count - len(TWINS) - 1)
@@ -208,9 +215,11 @@ class Rig:
         wait_for(f"the referral to reach {site}", answered)
 
     def serves(self, site: str) -> bool:
+        """It waits a little for that, since asking often would slow the build."""
+        build = {"study": STUDY.name, "fingerprint": self.builds[-1]}
         with suppress(UnavailableError):
-            status = self.newest(site)
-            return bool(status and status["state"].startswith("ready") and status["uploaded"])
+            status = self.nodes[site].call("wait_until_built", **build, seconds=1)
+            return bool(status["state"].startswith("ready") and status["uploaded"])
         return False
 
     def _point_relays(self, port: int | None) -> None:

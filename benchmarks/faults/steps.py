@@ -67,7 +67,7 @@ def building(rig: Rig, site: str) -> Step:
         if not past("hashing"):
             return False
         with relay.slowed():  # or the upload would be over before it could be seen
-            wait_for("the release", lambda: past("uploading"), 0.01)
+            wait_for("the release", lambda: past("uploading"), 0.03)
             time.sleep(seconds)
         return True
 
@@ -108,7 +108,7 @@ def _referral(rig: Rig, site: str, *, sends: bool) -> Step:
 
         def slowly() -> bool:
             with rig.relays[site].slowed():  # so that the fault finds a message or its receipt on the way
-                return wait_for("the referral", holds, 0.02)
+                return wait_for("the referral", holds, 0.05)
 
         return slowly
 

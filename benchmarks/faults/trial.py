@@ -40,7 +40,7 @@ class Fault:
 class Outcome:
     fault: Fault
     queries: float  # seconds from the fault's end until a query at every site names no missing site
-    recovery: float  # until the step that was struck has ended too
+    recovery: float  # until the step that was struck has ended too, and that site's answer page is whole
     naming: float | None  # how long a query took to name the site that was down
     answers: int  # that were checked
 
@@ -79,15 +79,16 @@ def strike(rig: Rig, checks: Checks, fault: Fault) -> Outcome:
     answers, naming = checks.answers, None
     with ExitStack() as stack:
         user = stack.enter_context(ThreadPoolExecutor(1))
-        stack.enter_context(checks.asking(0.05 if fault.step == "querying" else 1.0))
+        stack.enter_context(checks.asking(0.05 if fault.step == "querying" else 1.0, fault.site))
         step = steps.prepare(rig, fault.step, fault.site, stack)
         victim = rig.hub if fault.at_coordinator else step.party
         work = user.submit(step.work)
 
         def back() -> bool:
-            return work.done() and not work.result() and bool(step.ended()) and checks.in_service()
+            ended = work.done() and not work.result() and bool(step.ended())
+            return ended and checks.in_service() and checks.page_is_whole(fault.site)
 
-        wait_for(fault.moment, step.has_come.get(fault.moment, lambda: True), 0.01)
+        wait_for(fault.moment, step.has_come.get(fault.moment, lambda: True), 0.02)
         with _struck(rig, fault, victim):
             end = time.monotonic() + fault.seconds
             if fault.kind == "clock":

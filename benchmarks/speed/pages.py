@@ -3,17 +3,16 @@
 python -m benchmarks.speed.pages [RECORDS]
 """
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
-import httpx
 import numpy as np
 
 from benchmarks import datasets
 from benchmarks.accuracy import Figure
+from benchmarks.browsing import answer_page, form_token, log_in
 from benchmarks.growing import grown
 from benchmarks.speed.stage import Stage, milliseconds
 
@@ -23,20 +22,6 @@ _FOLLOW_UP = {
     "dead": {"type": "boolean", "role": "outcome"},
     "days": {"type": "number", "range": [0, 1_000], "role": "outcome", "event": "dead"},
 }
-
-
-def log_in(page_url: str) -> httpx.Client:
-    browser = httpx.Client(base_url=page_url.partition("/link/")[0], follow_redirects=True, trust_env=False)
-    browser.get(page_url, timeout=60).raise_for_status()
-    return browser
-
-
-def form_token(browser: httpx.Client) -> str:
-    return str(re.findall(r'name="csrf" value="([^"]+)"', browser.get("/patients").text)[0])
-
-
-def answer_page(browser: httpx.Client, token: str, study: str, patient: str) -> str:
-    return browser.post(f"/patients/find/{study}", data={"csrf": token, "patient": patient}, timeout=60).text
 
 
 def answers(records: int = 1_000_000) -> Iterator[Figure]:

@@ -4,6 +4,7 @@ How soon service is back is for `python -m benchmarks.faults` to measure.
 """
 
 import sys
+from collections import Counter
 from itertools import count
 
 import pytest
@@ -15,16 +16,16 @@ from benchmarks import load
 from benchmarks.faults import releases, steps
 from benchmarks.faults.checks import Checks
 from benchmarks.faults.party import FAKETIME
-from benchmarks.faults.rig import twin_id
+from benchmarks.faults.rig import STUDY, TWINS, twin_id, wait_for
 from benchmarks.faults.trial import KINDS, Fault, draw, federation, strike
 from kinhash_protocol.errors import RefusedError
 
 FAULTS = [
-    Fault("full disk", "refreshing", "storing records", "north", at_coordinator=False),
-    Fault("cut", "referring", "delivered", "north", at_coordinator=False),
+    Fault("full disk", "refreshing", "storing records", "east", at_coordinator=False),
+    Fault("cut", "referring", "delivered", "east", at_coordinator=False),
     Fault("kill", "uploading", "pairs sent", "east", at_coordinator=False),  # its build has exact search
-    Fault("kill", "replying", "accepted", "north", at_coordinator=True),
-    Fault("cut", "querying", "answering", "south", at_coordinator=False),
+    Fault("kill", "replying", "accepted", "east", at_coordinator=True),
+    Fault("cut", "querying", "answering", "east", at_coordinator=False),
     Fault("clock", "querying", "answering", "east", at_coordinator=True, amount=-3_600),
 ]
 
@@ -67,12 +68,12 @@ LIES = [
     ("north", "audit", without("answer"), "has no entry for"),
     ("north", "audit", twice("sum"), "paid for rounds"),
     ("north", "audit", twice("release"), "paid for releases"),
-    ("north", "audit", twice("receive reply"), "came twice"),
-    ("east", "audit", twice("receive referral"), "came twice"),
+    ("east", "audit", twice("receive reply"), "came twice"),
+    ("north", "audit", twice("receive referral"), "came twice"),
     ("east", "referrals", lambda listed: listed + listed[:1], "came twice"),
     ("east", "referrals", lambda listed: listed[1:], "was lost"),
     ("north", "referrals", lambda listed: [each | {"state": "waiting"} for each in listed], "was lost"),
-    ("north", "referral", lambda details: details | {"matches": []}, "A reply shared"),
+    ("east", "referral", lambda details: details | {"matches": []}, "A reply shared"),
     ("coordinator", "audit", without("approve"), "An approval was lost"),
     ("coordinator", "audit", twice("join"), "joined twice"),
     ("coordinator", "audit", twice("upload"), "Not one upload"),
@@ -96,24 +97,40 @@ def struck(running):
     return rig
 
 
+@pytest.fixture(scope="module")
+def checked_with(struck):
+    """Runs all the checks on the replies of one sound run, with one of them changed."""
+    replies, acknowledged = {}, Counter(struck.acknowledged)
+
+    def check(liar=None, command=None, lie=None):
+        def replying(party, call):
+            def reply(name, **arguments):
+                if (key := (party, name, repr(arguments))) not in replies:
+                    replies[key] = call(name, **arguments)
+                return lie(replies[key]) if (party, name) == (liar, command) else replies[key]
+
+            return reply
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(struck, "acknowledged", Counter(acknowledged))
+            for name, party in struck.parties.items():
+                patch.setattr(party, "call", replying(name, party.call))
+            checks = Checks(struck)
+            for _ in TWINS.index:
+                checks.ask("north")
+            checks.everything(struck.nodes["south"])
+
+    check()
+    return check
+
+
 @pytest.mark.parametrize(("party", "command", "lie", "message"), LIES, ids=[each[-1] for each in LIES])
-def test_each_check_can_fail(struck, monkeypatch, party, command, lie, message):
-    call = struck.parties[party].call
-    monkeypatch.setattr(
-        struck.parties[party],
-        "call",
-        lambda name, **arguments: (
-            lie(call(name, **arguments)) if name == command else call(name, **arguments)
-        ),
-    )
-    checks = Checks(struck)
-    for _ in range(6 if message == "groups changed" else 0):
-        checks.ask("north")
+def test_each_check_can_fail(checked_with, party, command, lie, message):
     with pytest.raises(AssertionError, match=message):
-        checks.everything(struck.nodes["south"])
+        checked_with(party, command, lie)
 
 
-def test_the_checks_notice_other_bytes_in_an_upload(running, monkeypatch):
+def test_the_checks_notice_other_bytes_in_an_upload(running, checked_with, monkeypatch):
     rig, checks = running
     other = releases.uploads(rig.hub)
     other["north"] = other["east"]
@@ -121,21 +138,32 @@ def test_the_checks_notice_other_bytes_in_an_upload(running, monkeypatch):
     with pytest.raises(AssertionError, match="upload of north changed"):
         checks.everything()
     with pytest.raises(AssertionError, match="north holds other counts"):
-        Checks(rig).everything()
+        checked_with()
 
 
-def test_the_checks_notice_a_changed_log_stray_arrays_and_an_error(running, monkeypatch):
+def test_the_checks_notice_a_page_that_lacks_a_site_or_is_about_another_patient(running, monkeypatch):
+    rig, checks = running
+    with rig.relays["north"].cut():
+        assert not checks.page_is_whole("east")
+    wait_for("the link", checks.queries_are_whole)
+    page = rig.nodes["east"].answer_page(STUDY.name, f"east/version{rig.versions['east']}")
+    monkeypatch.setattr(rig.nodes["east"], "answer_page", lambda *_: page)
+    with pytest.raises(AssertionError, match="The page is not about"):
+        checks.page_is_whole("east")
+
+
+def test_the_checks_notice_a_changed_log_stray_arrays_and_an_error(running, checked_with, monkeypatch):
     rig, checks = running
     north = rig.nodes["north"]
     stray = next(north.home.path.glob("builds/*")) / "stray"
     stray.mkdir()
     with pytest.raises(AssertionError, match="5 sets of arrays"):
-        checks.everything()
+        checked_with()
     stray.rmdir()
     with north.log.open("a") as log:
         log.write("ERROR KeyError\n")
     with pytest.raises(AssertionError, match="north logged"):
-        checks.everything()
+        checked_with()
     call = north.call
     monkeypatch.setattr(north, "call", lambda *given, **named: call(*given, **named)[1:])
     with pytest.raises(AssertionError, match="lost or changed an entry"):
@@ -146,7 +174,8 @@ def test_the_checks_notice_a_changed_log_stray_arrays_and_an_error(running, monk
 
 def test_many_askers_at_once_meet_no_error(struck):
     """Last, since the checks above would take its referrals for strays."""
-    result = load.run(struck.hub, struck.nodes, askers=64, seconds=0.5)
+    load.warm_up(struck.nodes)
+    result = load.run(struck.hub, struck.nodes, askers=64, seconds=0.3)
     assert not result.errors
     assert {work for work, _ in result.done} == {work.__name__ for work in load.WORK}
     assert list(result.growth().index) == list(struck.parties)
