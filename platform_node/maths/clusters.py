@@ -293,19 +293,20 @@ def _profiles(cells: ClusterCells, member: Floats, min_group: int) -> Floats:
             levels = means[:, cells.category == number] + 1e-12
             means[:, cells.category == number] = levels / levels.sum(axis=1, keepdims=True)
         if cells.presence.size:
-            means[_may_lack(member @ cells.sizes, member @ cells.presence, min_group)] = np.nan
+            means[_may_lack(cells, member, min_group)] = np.nan
     return means
 
 
-def _may_lack(sizes: Floats, presence: Floats, min_group: int) -> NDArray[np.bool_]:
+def _may_lack(cells: MeasuredCells, member: Floats, min_group: int) -> NDArray[np.bool_]:
     """Clusters by features: where there is a real chance that next to nobody has a value."""
-    counts, variances, even = presence
+    sizes, (counts, variances, even) = member @ cells.sizes, member @ cells.presence
     rates = np.clip(even / sizes[:, None], 1e-9, 1)
     few = np.maximum(0.05 * even, min(min_group, sizes.min() / 2))
     # The odds of "next to nobody" against "some share of the cluster", first from how common gaps are.
     spread = variances + (0.5 * sizes[:, None]) ** 2 * rates * (1 - rates) + 1e-9
     odds = np.log(2 * (1 - rates) ** 2 + 1e-12) + np.log(spread / (variances + 1e-9)) / 2
     odds += (counts - even) ** 2 / spread / 2 - np.maximum(counts - few, 0) ** 2 / (variances + 1e-9) / 2
-    # A cluster cannot lack a column if it is much larger than the number of gaps in all.
-    possible = (sizes.sum() - even.sum(axis=0)) > sizes[:, None] / 2
+    # A cluster cannot lack a column if it is much larger than the number of gaps in all, beyond noise.
+    gaps = sizes.sum() - even.sum(axis=0) - _MARGIN * cells.noise * math.sqrt(len(cells.sizes))
+    possible = gaps > sizes[:, None] / 2
     return np.asarray(possible & (odds > math.log(0.25)))
