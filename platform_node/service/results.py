@@ -138,7 +138,11 @@ def status_of(manifest: Manifest, build: Build | None) -> StudyStatus:
     return StudyStatus(
         study=manifest.study.name,
         revision=manifest.revision,
-        state=describe(build) if build else _OUTDATED if manifest.outdated else "awaiting your approval",
+        state=describe(build, to_steward=True)
+        if build
+        else _OUTDATED
+        if manifest.outdated
+        else "awaiting your approval",
         fingerprint=show_fingerprint(manifest.fingerprint),
         sites=list(manifest.members),
         records=len(build.serving.records) if build and build.serving else None,

@@ -4,10 +4,13 @@ from platform_node.storage.builds import Standing
 from platform_node.studies.build import Build
 
 
-def describe(build: Build) -> str:
+def describe(build: Build, *, to_steward: bool = False) -> str:
+    """Why a build is stuck can name a path, so only a steward is told."""
     state = build.state
     if build.problem:
-        return f"stuck: {build.problem.rstrip('.')}"
+        return (
+            f"stuck: {build.problem.rstrip('.')}" if to_steward else "stuck: this site's steward can see why"
+        )
     if build.row.standing == Standing.SERVING:
         flaws = [
             routing_problem(build),

@@ -131,6 +131,8 @@ def test_a_node_that_cannot_write_says_why_and_keeps_no_unapproved_records(netwo
         "wait_until_built", study="fitness", fingerprint=fingerprint, seconds=60
     )
     assert status["state"].startswith("stuck") and "disk is full" in status["state"]
+    with pytest.raises(kinhash.UnavailableError, match="stuck: this site's steward can see why"):
+        network.site("north").fill()
 
 
 def test_refreshes_that_fail_at_either_side_leave_the_old_index_serving(network, monkeypatch):
