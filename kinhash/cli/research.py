@@ -59,7 +59,7 @@ def _serve_demo() -> None:
         for name, site in federation.items():
             say(f"{name:8} {site.page_url}")
         say(f"{'console':8} {federation.console_url}")
-        say("\nAt north, find patient north-0005, ask another hospital, and answer the waiting referral.")
+        say("\nAt north, find patient north-1267, ask another hospital, and answer the waiting referral.")
         say(f"For a new link: kinhash node pages --home {shlex.quote(str(federation['north'].home))}")
         say("Press Ctrl-C to stop. Nothing is kept.")
         lifetime.wait(stop)

@@ -21,7 +21,7 @@ RESERVED_NAMES = ("coordinator", "node", "schedule", "upgrade")  # the audit log
 
 
 class Account(NamedTuple):
-    """One stored row, all text. Until its owner has chosen a password, it holds an invitation instead."""
+    """One stored row, all text. It holds an invitation while its owner is to choose a password."""
 
     name: str
     password_hash: str = ""
@@ -107,39 +107,40 @@ class Accounts:
     async def invite(self, name: str, by: str, role: str = "") -> str:
         """The secret of a link at which `name` chooses a password. It outlives a restart."""
         async with self._changing:
-            account, secret = self._new(name, role), new_secret()
-            if any(row.name == account.name and link.works for row, link in self.invited()):
-                raise RefusedError(f"{account.name} has a link that still works. Cancel it to make another.")
-            link = Invitation(_digest(secret), by, time.time() + limits.LINK_SECONDS)
-            await self._save(_with(account, link), by, f"invite {self.noun}")
-            return secret
+            return await self._invite(self._new(name, role), by, f"invite {self.noun}")
+
+    async def invite_again(self, name: str, by: str) -> str:
+        """The same for a forgotten password, which works until the link is used."""
+        async with self._changing:
+            return await self._invite(self.known(name), by, "make password link")
 
     async def accept(self, secret: str, password: str) -> str:
         async with self._changing:
             if not (account := self.invited_with(secret)):
                 raise RefusedError("This link has just been used or cancelled.")
+            if account.password_hash:
+                return await self._set_password(account, password, account.name)
             return await self._add(account, password, json.loads(account.invitation)["by"])
 
     async def cancel(self, name: str, by: str) -> None:
         async with self._changing:
-            if name not in self._rows or self.get(name):
+            if not (account := self._rows.get(name)) or not account.invitation:
                 raise NotFoundError("That link has been used or cancelled already.")
-            await self._delete(name, by, "cancel link")
+            if account.password_hash:
+                await self._save(account._replace(invitation=""), by, "cancel link")
+            else:
+                await self._delete(name, by, "cancel link")
 
     async def set_password(self, name: str, password: str, by: str) -> str:
         async with self._changing:
-            account = self.known(name)._replace(password_hash=await self._hashed(password))
-            await self._end_links(account.name, by, "has a new password")
-            await self._save(account, by, "change password")
-            self.end_sessions(account.name, "your password was changed")
-            return account.name
+            return await self._set_password(self.known(name), password, by)
 
     async def set_role(self, name: str, role: str, by: str) -> str:
         async with self._changing:
             account = self.known(name)
             if self._role(role) != account.role:
                 await self._end_links(account.name, by, "has another role")
-                await self._save(account._replace(role=role), by, "change role")
+                await self._save(account._replace(role=role, invitation=""), by, "change role")
                 self.end_sessions(account.name, "your role was changed")
             return account.name
 
@@ -178,6 +179,20 @@ class Accounts:
     async def _add(self, account: Account, password: str, by: str) -> str:
         hashed = await self._hashed(password)
         await self._save(Account(account.name, hashed, account.role), by, f"add {self.noun}")
+        return account.name
+
+    async def _invite(self, account: Account, by: str, action: str) -> str:
+        if any(row.name == account.name and link.works for row, link in self.invited()):
+            raise RefusedError(f"{account.name} has a link that still works. Cancel it to make another.")
+        link = Invitation(_digest(secret := new_secret()), by, time.time() + limits.LINK_SECONDS)
+        await self._save(_with(account, link), by, action)
+        return secret
+
+    async def _set_password(self, account: Account, password: str, by: str) -> str:
+        account = account._replace(password_hash=await self._hashed(password), invitation="")
+        await self._end_links(account.name, by, "has a new password")
+        await self._save(account, by, "change password")
+        self.end_sessions(account.name, "your password was changed")
         return account.name
 
     async def _end_links(self, maker: str, by: str, event: str) -> None:

@@ -78,4 +78,10 @@ def application(jobs: JobCalls, access: Access, address: Address, api: ASGIApp) 
         "recorded": words.recorded,
         "conditions": words.conditions,
     }
+    for name in (
+        "answer.html",
+        "node.html",
+        "portrait.html",
+    ):  # here, in a thread, and not while someone waits
+        made.templates.get_template(name)
     return made

@@ -90,7 +90,7 @@ referrals = Table(
     Column("shared", JSON, nullable=False),  # the reply's matches; those of this site have their `id` too
 )
 
-# Until its owner has chosen a password, an account holds an invitation instead.
+# An account holds an invitation while its owner is to choose a password.
 accounts = Table(
     "accounts",
     metadata,

@@ -43,6 +43,7 @@ class Portrait:
 
     people: int
     headline: str
+    basis: str  # a warning, if little is known of the patient
     contacts: list[SiteCount]  # the sites that have named someone to ask
     sites_chart: charts.Chart
     likeness: list[Likeness]
@@ -61,6 +62,7 @@ def portray(study: Study, cohort: Cohort) -> Portrait:
     return Portrait(
         cohort.people,
         _headline(cohort),
+        _basis(study, cohort),
         [site for site in cohort.sites if site.contact not in ("", f"the data steward at {site.site}")],
         charts.bars("Patients like this one, by hospital", rows),
         likeness,
@@ -79,6 +81,14 @@ def _headline(cohort: Cohort) -> str:
         f", at {words.series(having) if len(having) < 4 else f'{len(having)} hospitals'}" if having else ""
     )
     return f"About {cohort.people:,} patients are like this one{where}."
+
+
+def _basis(study: Study, cohort: Cohort) -> str:
+    matched = [trait for trait in cohort.profile if study.variables[trait.column].weight]
+    known = sum(trait.patient is not None for trait in matched)
+    if known >= 2 / 3 * len(matched):
+        return ""
+    return f"That rests on only {known} of the {len(matched)} values that the study matches on."
 
 
 def _likeness(study: Study, trait: Trait) -> Likeness:
@@ -153,7 +163,9 @@ def _finding(study: Study, column: Column, title: str, rows: list[Outcome]) -> F
             continue
         span = f"{write(row.low)} to {write(row.high)}"
         text = f"{write(row.value)}{unit} ({span})"
-        drawn.append(charts.Row(f"{label} (about {row.people:,})", row.value, text, row.low, row.high))
+        drawn.append(
+            charts.Row(f"{label} (about {row.people:,} patients)", row.value, text, row.low, row.high)
+        )
         if not row.treatment:
             sentences.append(
                 f"This was so for {_about(row.value)} of them ({span})."
@@ -175,26 +187,33 @@ def _about(share: float) -> str:
 
 
 def _comparisons(study: Study, rows: list[Outcome]) -> Iterator[str]:
+    apart, overlapping = list[str](), list[str]()
     for treatment, arms in groupby(rows, lambda row: row.treatment):
         spans = [(arm.low, arm.high) for arm in arms if arm.low is not None and arm.high is not None]
         if treatment and len(spans) > 1:
-            apart = max(low for low, _ in spans) > min(high for _, high in spans)
-            verdict = "lie apart" if apart else "overlap: no clear difference"
-            yield f"The ranges for \u201c{words.title(study, treatment)}\u201d {verdict}."
+            gap = max(low for low, _ in spans) > min(high for _, high in spans)
+            (apart if gap else overlapping).append(_quoted(study, treatment))
+    if apart:
+        yield f"It differs by {words.series(apart)}: the ranges do not all overlap."
+    if overlapping:
+        yield f"There is no clear difference by {words.series(overlapping)}: the ranges overlap."
 
 
 def _survival(study: Study, cohort: Cohort) -> Iterator[Finding]:
     for name, rows in groupby(cohort.survival, lambda row: row.outcome):
         column, points = study.columns[name], list(rows)
-        event, last = words.title(study, column.event or name), points[-1]
         times, shares, low, high = zip(
             *((at.time, at.survival, at.low, at.high) for at in points), strict=True
         )
-        curve = charts.Curve(times, shares, low, high)
-        title = f"Time without \u201c{event}\u201d"
-        text = (
-            f"At {words.rounded(last.time)} {column.unit}".strip()
-            + f", {_about(last.survival)} of them were still without it "
-            f"({words.share(last.low)} to {words.share(last.high)})."
+        end = words.rounded(times[-1])
+        when = f"After {end} {column.unit}" if column.unit else f"When {_quoted(study, name)} reached {end}"
+        title = f"Time without {_quoted(study, column.event or name)}"
+        span = f"{words.share(low[-1])} to {words.share(high[-1])}"
+        chart = charts.survival(
+            title, [charts.Curve(times, shares, low, high)], across=words.title(study, name)
         )
-        yield Finding(title, text, charts.survival(title, [curve], across=words.title(study, name)))
+        yield Finding(title, f"{when}, {_about(shares[-1])} of them were still without it ({span}).", chart)
+
+
+def _quoted(study: Study, name: str) -> str:
+    return f"\u201c{words.title(study, name)}\u201d"

@@ -43,7 +43,7 @@ def rounded(value: float) -> str:
 
 def share(value: float) -> str:
     """An estimate is never quite 0% or 100%."""
-    return "under 1%" if value < 0.005 else "over 99%" if value >= 0.995 else f"{value:.0%}"
+    return "<1%" if value < 0.005 else ">99%" if value >= 0.995 else f"{value:.0%}"
 
 
 def mean(column: Column, value: float) -> str:

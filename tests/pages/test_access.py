@@ -165,6 +165,21 @@ def test_accounts_and_tokens_are_managed_running_or_stopped_and_are_in_a_backup(
     assert working() == []
 
 
+def test_a_steward_s_link_replaces_a_forgotten_password_once(hospitals):
+    hospitals.enrol("north")
+    hospitals.stewards["north"].call("add_user", name="cy", role="clinician", password=PASSWORD)
+    sam, cy = hospitals.visitor("north", "sam"), hospitals.visitor("north", "cy")
+    cancelled = secret_in(sam.submit("/accounts/cy/password"))
+    sam.submit("/accounts/cy/cancel")
+    assert cy.get(cancelled).status_code == 400 and cy.is_in
+    other = Visitor(link := secret_in(sam.submit("/accounts/cy/password")))
+    assert "cy, clinician" in words(other.submit(link, password=PASSWORD * 2, again=PASSWORD * 2))
+    assert not cy.is_in and cy.get(link).status_code == 400 and cy.log_in("cy").status_code == 400
+    stale = secret_in(sam.submit("/accounts/cy/password"))
+    sam.submit("/accounts/cy/role", role="steward")
+    assert cy.get(stale).status_code == 400
+
+
 def test_pages_stay_on_loopback_without_tls_and_an_idle_node_is_light(hospitals):
     hospitals.enrol("north", "south")
     run(hospitals.home("north"), "user", "add", "cy", "--role", "clinician", typed=PASSWORD)

@@ -76,6 +76,7 @@ def test_a_new_patient_s_form_comes_from_the_study_and_keeps_what_was_typed(cy):
     assert "Give at least one" in words(cy.submit("/patients/new/fitness"))
     answer = cy.submit("/patients/new/fitness", **{"value:age": "64", "value:sex": "male"})
     assert "chance of yes" in words(answer, "#estimates") and "Pregnant" not in words(answer)
+    assert "rests on only 2 of the 6 values" in words(answer)
     assert "drug" not in words(answer, "#estimates") and "Dead" not in words(answer, "#estimates")
     unmatched = cy.submit("/patients/new/fitness", **{"value:drug": "yes"})
     assert "Patients like this one cannot be shown" in words(unmatched)

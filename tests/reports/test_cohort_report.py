@@ -55,7 +55,7 @@ def test_the_page_gives_each_figure_in_words_and_keeps_text_as_text():
     ]
     for words in (
         "About 1,200 patients are like this one, at north.", "about 1,195", "too few to tell",
-        "25% (20% to 30%)", "(about 1,190)", "Drug: no", "5% (1% to 9%)", f"Left: {MARKUP}",
+        "25% (20% to 30%)", "(about 1,190 patients)", "Drug: no", "5% (1% to 9%)", f"Left: {MARKUP}",
         "The average was about 12.3 (11.0 to 13.5).", "about 80% of them were still without it (70% to 90%)",
         "Counts are noisy.", "not a medical device", "Clearly different: Age.",
     ):  # fmt: skip

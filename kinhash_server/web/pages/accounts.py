@@ -23,12 +23,13 @@ async def invite(visit: Visit[Any]) -> Response:
         secret = await visit.access.accounts.invite(visit.field("name"), visit.by, visit.field("role"))
     except KinhashError as error:
         return visit.refuse("accounts", error)
-    return visit.done(
-        visit.app.accounts_path,
-        f"Send this link privately to {plain_name(visit.field('name'))}, who chooses a password there. "
-        "It works once, within an hour.",
-        f"{visit.app.address.url}/enrol/{secret}",
-    )
+    return _show_link(visit, visit.field("name"), secret)
+
+
+@pages.post("/{name}/password")
+async def invite_again(visit: Visit[Any], name: str) -> Response:
+    name = _someone_else(visit, name).name  # one's own needs the current password
+    return _show_link(visit, name, await visit.access.accounts.invite_again(name, visit.by))
 
 
 @pages.post("/{name}/cancel")
@@ -61,8 +62,19 @@ async def remove(visit: Visit[Any], name: str) -> Response:
     return visit.done(visit.app.accounts_path, f"{people.noun.capitalize()} {name} is removed.")
 
 
+def _show_link(visit: Visit[Any], name: str, secret: str) -> Response:
+    return visit.done(
+        visit.app.accounts_path,
+        f"Send this link privately to {plain_name(name)}, who chooses a password there. "
+        "It works once, within an hour.",
+        f"{visit.app.address.url}/enrol/{secret}",
+    )
+
+
 def _someone_else(visit: Visit[Any], typed: str) -> Account:
     """So the last person who can manage accounts always stays."""
     if (account := visit.access.accounts.known(typed)).name == plain_name(visit.by):
-        raise RefusedError("You cannot remove yourself, or change your own role. Ask a colleague.")
+        raise RefusedError(
+            "You cannot remove yourself, or change your own role or password here. Ask a colleague."
+        )
     return account
