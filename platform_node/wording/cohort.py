@@ -194,7 +194,7 @@ def _comparisons(study: Study, rows: list[Outcome]) -> Iterator[str]:
             gap = max(low for low, _ in spans) > min(high for _, high in spans)
             (apart if gap else overlapping).append(_quoted(study, treatment))
     if apart:
-        yield f"It differs by {words.series(apart)}: the ranges do not all overlap."
+        yield f"It differs by {words.series(apart)}: the ranges lie apart."
     if overlapping:
         yield f"There is no clear difference by {words.series(overlapping)}: the ranges overlap."
 

@@ -54,7 +54,10 @@ def _guess(title: str, column: Column, estimate: Estimate) -> Guess:
     if low is not None and high is not None:
         span = " to ".join(dict.fromkeys([_written(column, low), _written(column, high)])) + unit
         places = [_place(column, each) for each in (low, middle, high)]
-    among = "" if near is None else f"{words.mean(column, near)}{of}, among about {estimate.neighbours:,}"
+    among = ""
+    if near is not None:
+        figure = words.mean(column, near) + (of or " on average")
+        among = f"The {estimate.neighbours:,} or so nearest patients: {figure}."
     return Guess(title, value, span, among, places, ends)
 
 
