@@ -104,6 +104,7 @@ class Party:
             "FAKETIME_TIMESTAMP_FILE": str(self._clock),
             "FAKETIME_CACHE_DURATION": "0",  # it reads the file once a second
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # or timed waits end at once, and threads spin
         }
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(

@@ -55,7 +55,10 @@ def draw(count: int, seed: int, among: Iterable[str] = steps.MOMENTS) -> list[Fa
         for kind, step, at_coordinator in chance.sample(cases, len(cases)):
             long = chance.random() < 0.2  # long enough for every timeout to pass
             seconds = limits.SILENCE_SECONDS + chance.uniform(0, 3) if long else chance.uniform(0.1, 1.5)
-            spare = (0, 4_096 * chance.randrange(125))  # a build writes about half a megabyte
+            spare = (
+                0,
+                4_096 * chance.randrange(125),
+            )  # so that a step fails at its first write, or at a later one
             amount = chance.choice((-3_600, 3_600) if kind == "clock" else spare)
             moment, site = chance.choice(steps.MOMENTS[step]), chance.choice(SITES)
             faults.append(Fault(kind, step, moment, site, at_coordinator, seconds, amount))

@@ -103,9 +103,12 @@ def checked_with(struck):
     replies, acknowledged = {}, Counter(struck.acknowledged)
 
     def check(liar=None, command=None, lie=None):
+        asked = Counter()
+
         def replying(party, call):
             def reply(name, **arguments):
-                if (key := (party, name, repr(arguments))) not in replies:
+                asked[question := (party, name, repr(arguments))] += 1
+                if (key := (question, asked[question])) not in replies:
                     replies[key] = call(name, **arguments)
                 return lie(replies[key]) if (party, name) == (liar, command) else replies[key]
 
