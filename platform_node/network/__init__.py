@@ -1,1 +1,1 @@
-"""The way to the coordinator: joining, the one stream, and finding out why either fails."""
+"""The way to the coordinator: joining, and the one stream."""

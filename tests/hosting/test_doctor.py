@@ -11,7 +11,7 @@ from kinhash.hosting import node
 from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError
 from kinhash_server import certificates
-from platform_node.network import doctor as steps
+from platform_node.doctor import checks
 from platform_node.network import link
 from tests.kit import COLUMNS, Network, eventually, make_people, make_study
 from tests.operations.servers import Authority, NetworkAt, command, free_port, nginx, serving, small_proxy
@@ -198,7 +198,7 @@ def test_a_home_and_its_builds_from_the_first_release(tmp_path):
 def test_it_says_which_side_needs_upgrading(network, monkeypatch, newer, step, remedy):
     node.join(network.home("north"), network.invite("north"), "tester")
     other = SimpleNamespace(**vars(limits) | {"PROTOCOL_VERSION": limits.PROTOCOL_VERSION + newer})
-    for module in (steps, link):
+    for module in (checks, link):
         monkeypatch.setattr(module, "limits", other)
     assert remedy in fails_at(step, network)
     network.start("north")

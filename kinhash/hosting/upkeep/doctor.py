@@ -18,9 +18,9 @@ from kinhash_protocol.errors import NotFoundError, RefusedError, UnavailableErro
 from kinhash_protocol.invite import read_invite
 from kinhash_protocol.signing import Identity
 from kinhash_server.storage import database
-from platform_node.network import doctor
+from platform_node.doctor import checks
+from platform_node.doctor.probe import Probe
 from platform_node.network.dialling import Route
-from platform_node.network.doctor_steps import Probe
 from platform_node.storage import schema
 from platform_node.storage.builds import LIVE
 
@@ -70,23 +70,23 @@ class Doctor:
             self._identity = Identity(self._site, bytes.fromhex(settings["secret"]))
         self.probe = Probe(self.route)
 
-    def findings(self) -> Iterator[doctor.Finding]:
+    def findings(self) -> Iterator[checks.Finding]:
         probe = self.probe
-        yield from doctor.in_order(
+        yield from checks.in_order(
             {
                 "name": probe.name,
                 "port": probe.port,
                 "proxy": probe.proxy,
                 "certificate": probe.certificate,
                 "HTTP/2": lambda: background.run(
-                    doctor.check_stream(self.route, self._site, speaks_http2=probe.speaks_http2)
+                    checks.check_stream(self.route, self._site, speaks_http2=probe.speaks_http2)
                 ),
                 "login": self._login if self._identity else "not joined yet; the invite is still unused",
             }
         )
         exports = [build for build in self._builds if build["source"]]
-        data = partial(doctor.check_data, exports)
-        yield from doctor.in_order({"data": data if exports else "no export is approved"})
+        data = partial(checks.check_data, exports)
+        yield from checks.in_order({"data": data if exports else "no export is approved"})
         yield self._studies()
 
     def _login(self) -> str:
@@ -99,7 +99,7 @@ class Doctor:
         # With the home's lock, no node is running or can start, so this login replaces no stream.
         with suppress(RunningError), locked(self._home):
             builds = [build["fingerprint"] for build in self._builds]
-            self._forgotten = background.run(doctor.forgotten_builds(self.route, self._identity, builds))
+            self._forgotten = background.run(checks.forgotten_builds(self.route, self._identity, builds))
             return f"logged in as site {self._site}; the node is not running"
         with closing(Client(self._home)) as node:
             status = node.call("status")
@@ -108,10 +108,10 @@ class Doctor:
             self._forgotten, self._reported = set(), node.call("problems")
         return f"the running node is logged in as site {status['site']}"
 
-    def _studies(self) -> doctor.Finding:
+    def _studies(self) -> checks.Finding:
         """A build from an earlier release is named even if the coordinator could not be asked."""
-        check = partial(doctor.check_studies, self._builds, self._forgotten or (), self._reported)
-        (finding,) = doctor.in_order({"studies": check if self._builds else "no study is approved"})
+        check = partial(checks.check_studies, self._builds, self._forgotten or (), self._reported)
+        (finding,) = checks.in_order({"studies": check if self._builds else "no study is approved"})
         if finding.result == "ok" and self._forgotten is None:
-            return doctor.Finding("studies", "skipped", "needs the login step")
+            return checks.Finding("studies", "skipped", "needs the login step")
         return finding
