@@ -132,7 +132,8 @@ def _evidence(
     low, high = entries.low[risks], entries.high[risks]
 
     def spread(risk: Floats | float) -> Floats:
-        return np.sqrt(np.maximum((risk - low) * (high - risk), 0) + 0.005 * (high - low) ** 2)
+        variances: Floats = np.maximum((risk - low) * (high - risk), 0) + 0.005 * (high - low) ** 2
+        return np.sqrt(variances)
 
     changes[risks] *= np.minimum(spread(before[risks]) / spread(0), 1)
     expected = entries.bounded(before + changes, before, 0.5, deviations)

@@ -80,7 +80,8 @@ class Regression:
         (count, width), found, smoother = errors.values.shape, cls.none(target.outputs), None
         own, scaled = slice(1, width + 1), errors.values / errors.deviations
         changes = np.zeros(scaled.shape)
-        if count >= _FEWEST:
+        # Copies mix patterns of gaps, and a risk's curve for one pattern is noise for another.
+        if count >= _FEWEST and not (target.is_probability and real < 0.02 * count):
             size = min(max(round(2 * math.sqrt(real)), min(real, 64), 24), count, _CENTRES)
             centred = scaled - scaled.mean(axis=0)
             smoother = Smoother(found._choose_inputs(target, cases, centred), size)
