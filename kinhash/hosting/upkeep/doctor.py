@@ -25,7 +25,7 @@ from platform_node.storage import schema
 from platform_node.storage.builds import LIVE
 
 # Every release has these columns, so a home can be checked before it is migrated.
-_LIVE_BUILDS = select(schema.builds.c["study", "fingerprint", "manifest", "source", "mapping"]).where(
+_LIVE_BUILDS = select(*schema.builds.c["study", "fingerprint", "manifest", "source", "mapping"]).where(
     schema.builds.c.standing.in_(LIVE)
 )
 
