@@ -6,7 +6,7 @@ python -m benchmarks.speed [PART ...] [--records N ...]
 import argparse
 import sys
 
-from benchmarks.speed import filling, searching, shapes
+from benchmarks.speed import filling, pages, searching, shapes
 
 
 def main() -> int:
@@ -17,6 +17,7 @@ def main() -> int:
         "searches": lambda: searching.searches(tuple(options.records)),
         "tables": filling.tables,
         "newcomers": filling.newcomers,
+        "pages": pages.answers,
         "levels": filling.levels,
         "ratings": filling.ratings,
         "wide": shapes.wide,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from kinhash_protocol.errors import RefusedError
 from kinhash_protocol.v1 import query_pb2 as pb
@@ -27,7 +28,7 @@ class Question:
     candidates: bytes
     query: pb.Query
 
-    @property
+    @cached_property
     def stem(self) -> str:
         """What this answer's references start with."""
         return self.request.node.answers.stem(self.request.build.fingerprint, self.request.by, self.query_id)
