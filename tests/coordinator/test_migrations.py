@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import create_engine
 
-from tests.console.kit import link
+from tests.coordinator.console.kit import link
 from tests.kit import Network
 from tests.operations.postgres import new_database
 from tests.server.web.kit import PASSWORD, Visitor

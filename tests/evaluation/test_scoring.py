@@ -10,7 +10,7 @@ from kinhash.evaluation.nearness import Nearness, standardised
 from platform_node.maths.cells import SparseCells, dense
 from platform_node.maths.columns.layout import Layout
 from tests.kit import make_people, make_study
-from tests.maths.sparse_data import study_of
+from tests.node.maths.sparse_data import study_of
 
 STUDY = make_study()
 NUMBER = {"type": "number", "range": [0, 1000]}

@@ -4,7 +4,7 @@
 2. A query names a region, never a patient.
 3. One patient's data leaves only when a person sends it: see `test_referrals.py` too.
 
-`tests/maths` bounds what one person can change in each release.
+`tests/node/maths` bounds what one person can change in each release.
 """
 
 import re

@@ -10,7 +10,7 @@ from kinhash.reports.clusters import cluster_report
 from kinhash.reports.traits import Traits
 from kinhash_protocol.errors import StudyError
 from tests.kit import COLUMNS, make_study
-from tests.maths.sparse_data import study_of
+from tests.node.maths.sparse_data import study_of
 from tests.reports.kit import MARKUP, Page, awkward_study, clusters_of, run
 
 SMALL = {"age": COLUMNS["age"] | {"unit": "years"}} | {

@@ -3,7 +3,7 @@ import pytest
 from kinhash.cli.queries import cohort
 from kinhash.reports.cohort import cohort_report
 from kinhash_protocol.errors import StudyError
-from tests.maths.dense_data import number, study_of
+from tests.node.maths.dense_data import number, study_of
 from tests.reports.kit import MARKUP, Page, run
 
 STUDY = study_of(

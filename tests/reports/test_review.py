@@ -12,7 +12,7 @@ from platform_node.maths.budget import shares_of
 from platform_node.wording.amendments import changes
 from platform_node.wording.review import describe
 from tests.kit import COLUMNS, eventually, make_people, make_study
-from tests.maths.sparse_data import study_of
+from tests.node.maths.sparse_data import study_of
 from tests.reports.kit import MARKUP, Page, awkward_study, facts_of, run
 
 TRIO = ["north", "south", "east"]
