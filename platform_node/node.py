@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from kinhash_protocol import limits
 from kinhash_protocol.errors import NotFoundError, RefusedError, describe_fault
 from kinhash_protocol.exchange import Signal
 from kinhash_protocol.signing import Identity
@@ -85,13 +87,17 @@ class Node:
         ledger.recover_approvals(self.context.store, welcome)
 
     async def _keep_up(self) -> None:
+        store, due = self.context.store, time.monotonic() + 60
         while True:
-            await asyncio.sleep(60)
+            await asyncio.sleep(limits.RETRY_SECONDS)
             try:
-                self.context.answers.expire()
-                referrals.expire(self.context.store)
-                self.studies.expire()
-                self.context.store.erase_history()
+                if time.monotonic() >= due:
+                    due += 24 * 3_600
+                    self.context.answers.expire()
+                    referrals.expire(store)
+                    self.studies.expire()
+                    store.erase_history()
+                elif store.history_left:
+                    store.erase_history()
             except Exception as error:  # such as a full disk; the next day tries again
                 log.error("%s", describe_fault(error))
-            await asyncio.sleep(24 * 3_600)

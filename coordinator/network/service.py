@@ -34,6 +34,10 @@ _Message = TypeVar("_Message", bound=Message)
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["CoordinatorService"].full_name
 _CONTACT_BYTES = 1_024
 _BROKEN = (grpc.aio.BaseError, grpc.aio.InternalError)
+# gRPC logs a traceback when a node goes before it has been told that its stream ended. That is no fault.
+logging.getLogger(grpc.aio.BaseError.__module__).addFilter(
+    lambda entry: "ExecuteBatchError" not in str(entry.msg)
+)
 
 
 class Service:

@@ -13,8 +13,6 @@ def prepare(*, attached: bool = False, level: int = logging.INFO) -> threading.E
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)sZ %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
-    # gRPC logs a traceback when a node goes before it has been told that its stream ended. That is no fault.
-    logging.root.handlers[0].addFilter(lambda record: "ExecuteBatchError" not in str(record.msg))
     for package in ("kinhash", "coordinator", "platform_node", "kinhash_server"):
         logging.getLogger(package).setLevel(level)
     stop = threading.Event()

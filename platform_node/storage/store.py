@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -50,6 +50,7 @@ class Store:
     def __init__(self, engine: Engine) -> None:
         self._connection = engine.connect()
         self._durable = True
+        self.history_left = False
         self._last: audit_chain.Entry | None = None  # kept, so that a query's entry needs no read
 
     def close(self) -> None:
@@ -67,9 +68,16 @@ class Store:
         self._last = change.last
 
     def erase_history(self) -> None:
-        """Empty the write-ahead log, which still holds what was just deleted."""
-        with suppress(sqlite3.OperationalError):  # on a full disk, the node's upkeep does it later
-            self._pragma("wal_checkpoint(TRUNCATE)")
+        """Empty the write-ahead log, which still holds what was just deleted.
+
+        A backup that is reading, or a full disk, is not waited for: `history_left` stays true.
+        """
+        self.history_left = True
+        (patience,) = self._pragma("busy_timeout")
+        self._pragma("busy_timeout = 0")
+        with suppress(sqlite3.OperationalError):
+            self.history_left = bool(self._pragma("wal_checkpoint(TRUNCATE)")[0])
+        self._pragma(f"busy_timeout = {patience}")
 
     def rows(self, query: Executable) -> list[dict[str, Any]]:
         with self._connection.begin():
@@ -82,5 +90,7 @@ class Store:
         with self._connection.begin():
             return audit.entries(self._connection, after, most)
 
-    def _pragma(self, text: str) -> None:
-        self._connection.connection.cursor().execute(f"PRAGMA {text}").close()  # not inside a transaction
+    def _pragma(self, text: str) -> Any:
+        with closing(self._connection.connection.cursor()) as cursor:  # not inside a transaction
+            cursor.execute(f"PRAGMA {text}")
+            return cursor.fetchone()

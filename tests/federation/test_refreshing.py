@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import sqlite3
 import threading
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -100,6 +102,18 @@ def test_a_patient_removed_while_an_amendment_is_being_built_is_gone_for_good(ne
     assert not any(needle in stored(network.home("north").path) for needle in needles)
     with pytest.raises(kinhash.NotFoundError):
         north.resolve(reference)
+
+
+def test_a_reader_of_the_database_delays_a_removed_patients_erasure_but_not_the_node(network):
+    people = make_people("north", gaps=0).replace("north-0007", "MRN-LEAVER")
+    network.build(make_study(["north"]), {"north": people})
+    north, home = network.site("north"), network.home("north")
+    assert network.resolved(north.similar(people.iloc[7], k=1)) == ["MRN-LEAVER"]
+    with closing(sqlite3.connect(home.database)) as backup:
+        backup.execute("BEGIN"), backup.execute("SELECT * FROM answers").fetchall()
+        north.refresh(people.drop(7))
+        assert network.nodes["north"].context.store.history_left
+    eventually(lambda: b"MRN-LEAVER" not in stored(home.path))
 
 
 def test_after_the_coordinator_forgets_a_build_the_remedy_is_named_and_the_model_answers(network):
