@@ -19,7 +19,7 @@ BOOLEAN = {"type": "boolean"}
 
 
 def number(low: float, high: float, **more: object) -> dict:
-    return {"type": "number", "range": [low, high], "out_of_range": "missing", **more}
+    return {"type": "number", "range": [low, high], "out_of_range": "keep", **more}
 
 
 def ordinal(*levels: object) -> dict:
@@ -38,8 +38,9 @@ def heart() -> tuple[Study, pd.DataFrame]:
     table = pd.concat(parts, ignore_index=True)
     table["num"] = (table["num"] > 0).astype(int)
     columns = {
-        "age": number(18, 100), "sex": BOOLEAN, "cp": category(1, 2, 3, 4), "trestbps": number(60, 250),
-        "chol": number(50, 700), "fbs": BOOLEAN, "restecg": category(0, 1, 2), "thalach": number(40, 220),
+        "age": number(18, 100), "sex": BOOLEAN, "cp": category(1, 2, 3, 4),
+        "trestbps": number(60, 250, missing=[0]), "chol": number(50, 700, missing=[0]),
+        "fbs": BOOLEAN, "restecg": category(0, 1, 2), "thalach": number(40, 220),
         "exang": BOOLEAN, "oldpeak": number(-3, 7), "slope": ordinal(1, 2, 3), "ca": ordinal(0, 1, 2, 3),
         "thal": category(3, 6, 7), "num": BOOLEAN,
     }  # fmt: skip

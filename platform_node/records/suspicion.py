@@ -131,7 +131,7 @@ def _sample(cells: Floats) -> Floats:
 
 
 def _as_exported(cell: float, rule: Rule | None) -> str:
-    return shown(round((cell - rule.offset) / rule.factor, 9) + 0.0 if rule else float(cell))
+    return shown(round((float(cell) - rule.offset) / rule.factor, 9) + 0.0 if rule else float(cell))
 
 
 def _code_advice(codes: list[str], name: str) -> str:
