@@ -7,6 +7,7 @@ misbehaves with several loops, so this one lives as long as the process.
 import asyncio
 import sys
 import threading
+import weakref
 from collections.abc import Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import cache
@@ -43,5 +44,15 @@ def entered(manager: AbstractAsyncContextManager[_Result]) -> Iterator[_Result]:
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = new_event_loop()
-    threading.Thread(target=loop.run_forever, name="kinhash", daemon=True).start()
+    thread = threading.Thread(target=loop.run_forever, name="kinhash", daemon=True)
+    thread.start()
+    # At exit the newest finalizer runs first, so a federation that was left open still has the loop.
+    weakref.finalize(thread, _stop, loop, thread)
     return loop
+
+
+def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    """A timer that fired while the interpreter shuts down could crash it."""
+    _loop.cache_clear()
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join(5)

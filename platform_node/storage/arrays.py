@@ -7,6 +7,7 @@ in use. Large arrays are mapped, not read, so a restart is quick and an idle nod
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,8 @@ from kinhash_server.storage.files import sync_folder
 from platform_node.maths.cells import Arrays
 
 _MAP_FROM_BYTES = 2**22  # each mapping holds a file open
+# NumPy reads a header with ast.parse, which Python 3.11 can fail when two threads are in it.
+_loading = threading.Lock()
 
 
 class ArrayStore:
@@ -51,12 +54,13 @@ class ArrayStore:
             return {}
         folder = self._folder / fingerprint.hex() / name
         try:
-            return {
-                file.stem: np.asarray(
-                    np.load(file, mmap_mode="r" if file.stat().st_size > _MAP_FROM_BYTES else None)
-                )
-                for file in folder.iterdir()
-            }
+            with _loading:
+                return {
+                    file.stem: np.asarray(
+                        np.load(file, mmap_mode="r" if file.stat().st_size > _MAP_FROM_BYTES else None)
+                    )
+                    for file in folder.iterdir()
+                }
         except (FileNotFoundError, EOFError, ValueError):
             raise RefusedError(
                 f"The arrays in {folder} are missing or damaged. Restore the node from a backup."
